@@ -1,1 +1,99 @@
-"""A runtime that places an agent's tools in environments and journals every effect."""
+"""Give an agent its tools, run each where it was placed, and journal every effect."""
+
+from ._context import Capability, Context, Job
+from ._control import EnvironmentInfo, Environments
+from ._environments import Berth, DirectCall, Environment, Instance
+from ._errors import (
+    ConfigError,
+    JournalError,
+    ModelError,
+    OwnershipLost,
+    SessionBusy,
+    SessionClosed,
+    SessionExists,
+    SessionNotFound,
+    ToolberthError,
+    ToolError,
+    TurnStopped,
+)
+from ._hookspecs import Check, Command, Permit, PermitRequest, Preset, hookimpl
+from ._journal import Entry, Journal, SessionInfo, Writer
+from ._loops import Loop, TurnContext
+from ._messages import Media, Message, Reasoning, Text, ToolCall, ToolResult
+from ._models import Model, ModelRequest, ModelResponse
+from ._placement import Grants, Placement
+from ._plugins import Plugins
+from ._records import LocalPath, Settings
+from ._resources import Resources
+from ._results import Event, Failure, Limits, Result, Turn, Usage
+from ._runtime import Runtime
+from ._secrets import Secrets
+from ._session import Session
+from ._sqlite import SQLiteJournal
+from ._state import Approval
+from ._tools import Subject, Tool, ToolDefinition, tool
+
+__all__ = [
+    "Approval",
+    "Berth",
+    "Capability",
+    "Check",
+    "Command",
+    "ConfigError",
+    "Context",
+    "DirectCall",
+    "Entry",
+    "Environment",
+    "EnvironmentInfo",
+    "Environments",
+    "Event",
+    "Failure",
+    "Grants",
+    "Instance",
+    "Job",
+    "Journal",
+    "JournalError",
+    "Limits",
+    "LocalPath",
+    "Loop",
+    "Media",
+    "Message",
+    "Model",
+    "ModelError",
+    "ModelRequest",
+    "ModelResponse",
+    "OwnershipLost",
+    "Permit",
+    "PermitRequest",
+    "Placement",
+    "Plugins",
+    "Preset",
+    "Reasoning",
+    "Resources",
+    "Result",
+    "Runtime",
+    "SQLiteJournal",
+    "Secrets",
+    "Session",
+    "SessionBusy",
+    "SessionClosed",
+    "SessionExists",
+    "SessionInfo",
+    "SessionNotFound",
+    "Settings",
+    "Subject",
+    "Text",
+    "Tool",
+    "ToolCall",
+    "ToolDefinition",
+    "ToolError",
+    "ToolResult",
+    "ToolberthError",
+    "Turn",
+    "TurnContext",
+    "TurnStopped",
+    "Usage",
+    "Writer",
+    "hookimpl",
+    "tool",
+]

@@ -1,0 +1,186 @@
+"""What a running tool can see and do."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+
+from ._errors import ToolError
+from ._messages import Message
+from ._results import Result
+
+if TYPE_CHECKING:
+    from ._calls import Call
+    from ._control import Environments
+    from ._models import ModelResponse
+    from ._runtime import Runtime
+    from ._secrets import Secrets
+    from ._session import Session
+
+T = TypeVar("T")
+
+
+class Capability:
+    """The base of what a tool can need from its environment, such as a `Workspace`."""
+
+
+C = TypeVar("C", bound=Capability)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A call that released its caller and is still running."""
+
+    call_seq: int
+    tool: str
+    environment: str | None
+    input: Mapping[str, Any]
+    output: str
+    """The end of what it has passed to `progress`."""
+
+
+class Context:
+    """A tool's view of its call and its session."""
+
+    def __init__(self, call: Call) -> None:
+        self._call, self._owner = call, call.owner
+
+    @property
+    def session_id(self) -> str:
+        return self._owner.id
+
+    @property
+    def call_id(self) -> str:
+        """Unique among all journals and the same after a crash: use it as an idempotency key."""
+        return self._call.id
+
+    @property
+    def call_seq(self) -> int:
+        """The `seq` of this call's `tool.started`."""
+        return self._call.seq
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        return self._owner.state.plan.metadata
+
+    @property
+    def runtime(self) -> Runtime:
+        return self._owner.runtime
+
+    @property
+    def deps(self) -> Any:
+        """What the application gave as `Runtime(deps=...)`."""
+        return self._owner.runtime.deps
+
+    @property
+    def secrets(self) -> Secrets:
+        """Results are masked for you. A tool that cuts text itself must mask around the cut."""
+        return self._owner.runtime.secrets
+
+    @property
+    def settings(self) -> Any:
+        """The placement's settings, as the tool's own `Settings` class."""
+        return self._call.placed.settings
+
+    @property
+    def environment(self) -> str | None:
+        """The name of the environment that the tool was placed in."""
+        return self._call.placed.environment
+
+    @property
+    def environments(self) -> Environments:
+        """Control of the environments that the placement was granted."""
+        return self._owner.control(self._call.placed.grants)
+
+    @property
+    def recovering(self) -> bool:
+        """True when the call was begun by a process that has since gone."""
+        return self._call.recovering
+
+    @property
+    def deadline(self) -> float | None:
+        """When the call will be stopped, in seconds since the epoch."""
+        return self._call.deadline
+
+    @property
+    def stop_reason(self) -> Literal["timeout", "cancelled", "detached"] | None:
+        """Why the call's task was cancelled. On `detached`, leave the work running and re-raise."""
+        return self._call.stop_reason
+
+    def stopped(self, text: str = "", data: Any = None) -> Result:
+        """The result for a cancelled call whose work is known to have stopped."""
+        return self._call.stopped(text, data)
+
+    async def need(self, capability: type[C]) -> C:
+        """Get a capability from the call's environment, which starts if it has to."""
+        if self.environment is None:
+            raise ToolError("no_environment", f"This tool needs a {capability.__name__}.")
+        instance = await self._owner.berths.instance(self.environment, self._call)
+        return cast(C, instance.provide(capability, self))
+
+    def progress(self, text: str) -> None:
+        """Show output as it happens. It is live only, and never stored."""
+        self._call.progress(text)
+
+    async def emit(self, kind: str, data: Mapping[str, Any] | None = None) -> None:
+        """Commit an event of the application's own."""
+        await self._owner.recorder.emit(kind, data or {})
+
+    def remember(self, key: str, value: Any) -> None:
+        """Keep a small JSON value for this session's tools in this environment.
+
+        It can be recalled at once, is committed with the call's finish, and goes with a reset.
+        """
+        self._call.remember(key, value)
+
+    def recall(self, key: str, default: Any = None) -> Any:
+        return self._owner.state.memory.get(self._call.memory_key(key), default)
+
+    async def release(self, result: object, *, timeout: float | None = None) -> None:
+        """Answer the caller now and go on in the background, under a new deadline.
+
+        What the tool returns later is committed, and then wakes the loop.
+        """
+        await self._call.release(result, timeout)
+
+    async def report(self, result: object) -> None:
+        """After `release`, commit one more result and wake the loop with it."""
+        await self._call.report(result)
+
+    def jobs(self) -> list[Job]:
+        """The session's background calls."""
+        return self._owner.calls.jobs()
+
+    async def cancel(self, call_seq: int) -> Result:
+        """Stop a background call, and give its last result."""
+        return await self._owner.calls.cancel(call_seq)
+
+    async def output(self, call_seq: int) -> str:
+        """The whole text of a finished call, also where the model read only a part."""
+        return await self._owner.session.output(call_seq)
+
+    async def call(self, tool: str, input: Mapping[str, Any] | None = None) -> Result:
+        """Call another of the session's tools, through the same checks and journal."""
+        return await self._owner.calls.call(tool, input or {}, caller=self._call)
+
+    async def ask_model(
+        self, prompt: str | Sequence[Message], *, instructions: str = ""
+    ) -> ModelResponse:
+        """Make a journaled model request that leaves the transcript alone."""
+        messages = [Message.user(prompt)] if isinstance(prompt, str) else prompt
+        return await self._owner.asking.ask("tool", messages, instructions)
+
+    async def spawn(self, **options: Any) -> Session:
+        """Start a child session, with the arguments of `Runtime.create_session`.
+
+        It shares this session's environments, limits and permits, and can have only tools that
+        this session has (all of them by default). A recovering call gets the same child again.
+        The child is closed when the call ends.
+        """
+        return await self._call.spawn(options)
+
+    def from_thread(self, action: Coroutine[Any, Any, T]) -> T:
+        """In a plain `def` tool, wait for an async method: `ctx.from_thread(ctx.emit(...))`."""
+        return asyncio.run_coroutine_threadsafe(action, self._call.loop).result()

@@ -1,0 +1,80 @@
+"""The one exception tree."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Literal
+
+Status = Literal["ok", "error", "timeout", "cancelled", "unknown"]
+
+
+class ToolberthError(Exception):
+    """The base of every exception that Toolberth raises."""
+
+
+class ConfigError(ToolberthError):
+    """The application asked for something that is not registered, or described it wrongly."""
+
+
+class JournalError(ToolberthError):
+    """The journal cannot be read or written."""
+
+
+class OwnershipLost(JournalError):
+    """Another process has taken the session over."""
+
+
+class SessionNotFound(ToolberthError):
+    """The journal has no session with that id."""
+
+
+class SessionExists(ToolberthError):
+    """The id is taken."""
+
+
+class SessionBusy(ToolberthError):
+    """Another owner has the session open for writing."""
+
+
+class SessionClosed(ToolberthError):
+    """The session was closed or ended, or is open for reading only."""
+
+
+class ToolError(ToolberthError):
+    """Raised in a tool or an environment to end the call with a failed result.
+
+    The code `environment_lost` also marks the call's environment as lost. Give the status
+    `unknown` when the effect may have happened.
+    """
+
+    def __init__(self, code: str, message: str, *, status: Status = "error") -> None:
+        super().__init__(message)
+        self.code, self.message, self.status = code, message, status
+
+
+class ModelError(ToolberthError):
+    """A model request failed. The code `context_overflow` tells a loop to compact."""
+
+    def __init__(
+        self, code: str, message: str, *, retryable: bool = False, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.code, self.message = code, message
+        self.retryable, self.retry_after = retryable, retry_after
+
+
+class TurnStopped(ToolberthError):
+    """Ends a turn early. A loop lets it pass, and may raise it to fail with a code of its own."""
+
+    def __init__(
+        self, code: str, message: str, *, status: Literal["error", "limit", "waiting"] = "error"
+    ) -> None:
+        super().__init__(message)
+        self.code, self.message, self.status = code, message, status
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or lists them."""
+    names = sorted(known)
+    if nearest := difflib.get_close_matches(name.lower(), names, n=1):
+        return f'Did you mean "{nearest[0]}"?'
+    return f"Known: {', '.join(names) or 'none'}."

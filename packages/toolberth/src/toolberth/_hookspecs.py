@@ -1,0 +1,172 @@
+"""The hooks that a plugin can implement, and the small records that they trade in."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import pluggy
+from pydantic import BaseModel
+
+from ._context import Capability
+from ._environments import Environment
+from ._journal import Journal
+from ._loops import Loop
+from ._models import Model
+from ._placement import Placement
+from ._results import Event, Limits
+from ._tools import Tool
+
+if TYPE_CHECKING:
+    from ._runtime import Runtime
+
+hookimpl = pluggy.HookimplMarker("toolberth")
+hookspec = pluggy.HookspecMarker("toolberth")
+
+
+@dataclass(frozen=True)
+class Command:
+    """A subcommand of `toolberth`, whose `target` (`module:function`) is imported only to run it.
+
+    The function takes an `argparse.ArgumentParser` that has `--config` already, adds its own
+    arguments, and returns `async def run(runtime, args) -> int`.
+    """
+
+    name: str
+    help: str
+    target: str
+
+
+@dataclass(frozen=True)
+class Check:
+    """One line of `toolberth doctor`. A failed check that is not `required` is only a remark."""
+
+    name: str
+    ok: bool
+    detail: str = ""
+    required: bool = True
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A named set of arguments for `create_session(agent=...)`."""
+
+    description: str = ""
+    tools: list[str | Placement] | None = None
+    model: str | None = None
+    loop: str | None = None
+    instructions: str = ""
+    limits: Limits | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PermitRequest:
+    """A validated call that wants to start."""
+
+    session_id: str
+    metadata: Mapping[str, Any]
+    options: Mapping[str, Any]
+    """The validated options, by section, of the calling session or of one of its ancestors."""
+    name: str
+    """The placement's name, which is not the tool's when it was renamed or placed twice."""
+    tool: Tool
+    environment_name: str | None
+    environment: Environment | None
+    input: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Permit:
+    """The answer to a `PermitRequest`. The model reads the reason for a refusal."""
+
+    action: Literal["allow", "deny", "ask"]
+    reason: str = ""
+
+
+@hookspec
+def toolberth_tools() -> Iterable[Tool]:
+    """Tools that sessions can place."""
+    raise NotImplementedError
+
+
+@hookspec
+def toolberth_environments() -> Iterable[type[Environment]]:
+    """Kinds of environment."""
+    raise NotImplementedError
+
+
+@hookspec(firstresult=True)
+def toolberth_default_environment(need: type[Capability]) -> Environment | None:
+    """The environment for a bare placement with this need. It is named after its kind."""
+
+
+@hookspec
+def toolberth_loops() -> Iterable[type[Loop]]:
+    """Loops that sessions can choose."""
+    raise NotImplementedError
+
+
+@hookspec(firstresult=True)
+def toolberth_model(settings: Mapping[str, Any]) -> Model | None:
+    """The model for a `[models.*]` table; `"a:b"` arrives as `{"provider": "a", "name": "b"}`."""
+
+
+@hookspec(firstresult=True)
+def toolberth_journal(url: str) -> Journal | None:
+    """The journal for a URL."""
+
+
+@hookspec
+def toolberth_options() -> Mapping[str, type[BaseModel]]:
+    """Sections of the configuration file, read back through `runtime.options`."""
+    raise NotImplementedError
+
+
+@hookspec
+def toolberth_presets(runtime: Runtime) -> Mapping[str, Preset]:
+    """Named kinds of session."""
+    raise NotImplementedError
+
+
+@hookspec
+def toolberth_instructions(runtime: Runtime, environments: Mapping[str, Environment]) -> str | None:
+    """More instructions for a new session with these environments."""
+
+
+@hookspec
+def toolberth_permit(runtime: Runtime, request: PermitRequest) -> Permit | None:
+    """Judge a call. The strictest answer wins, and an exception refuses the call."""
+
+
+@hookspec
+def toolberth_event(runtime: Runtime, event: Event) -> None:
+    """Watch each event after it is committed. This must not block."""
+
+
+@hookspec
+def toolberth_lifespan(runtime: Runtime) -> AbstractAsyncContextManager[object] | None:
+    """Wrap the runtime's life."""
+
+
+@hookspec
+def toolberth_commands() -> Iterable[Command]:
+    """Subcommands of `toolberth`."""
+    raise NotImplementedError
+
+
+@hookspec
+def toolberth_checks(runtime: Runtime) -> Awaitable[Iterable[Check]]:
+    """Checks for `toolberth doctor`; write it as `async def`."""
+    raise NotImplementedError
+
+
+@hookspec
+def toolberth_collect(runtime: Runtime, dry_run: bool) -> Awaitable[Iterable[str]]:
+    """For `toolberth gc`: remove what no session needs, and name it; write it as `async def`.
+
+    List what exists first, and then spare all of `await runtime.live_resources()`.
+    """
+    raise NotImplementedError

@@ -1,0 +1,134 @@
+"""The interface of a journal: ordered events, blobs, an inbox, and one owner per session."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ._records import Record
+from ._results import Event
+
+
+class Entry(NamedTuple):
+    """An event, serialised for the journal. All that it carries is committed with it."""
+
+    seq: int
+    time: float
+    kind: str
+    data: bytes
+    """A JSON object."""
+    blobs: Mapping[str, bytes | None] | None = None
+    """By SHA-256. None refers to a blob that is stored already."""
+    status: str | None = None
+    """The session's new status."""
+    mail: int | None = None
+    """The message that this event takes out of the inbox."""
+
+
+class SessionInfo(Record):
+    """`status` is `idle`, `running` (which a crash leaves standing), `waiting` or `ended`."""
+
+    id: str
+    status: str
+    metadata: dict[str, Any]
+    created: float
+    updated: float
+    last_seq: int
+    parent: str | None = None
+    base: tuple[str, int] | None = None
+    """The session and the `seq` that this one was forked from."""
+
+
+class Writer(ABC):
+    """The ownership of one session."""
+
+    token: int
+    """Higher than the token of any earlier owner that committed something."""
+
+    @abstractmethod
+    def append(self, entries: Sequence[Entry]) -> asyncio.Future[None]:
+        """Commit the entries atomically, after those appended before.
+
+        The future fails with `JournalError`, and then so does every later append.
+        """
+
+    @abstractmethod
+    def listen(self, on_mail: Callable[[int, dict[str, Any]], None]) -> None:
+        """Have each message of the inbox, present or to come, delivered once with its id."""
+
+    @abstractmethod
+    async def inbox(self) -> list[tuple[int, dict[str, Any]]]:
+        """The messages that are waiting now."""
+
+    @abstractmethod
+    async def delete(self) -> None:
+        """Delete the session, except for the events that a fork of it needs."""
+
+    @abstractmethod
+    async def release(self) -> None:
+        """Finish the pending appends and give up ownership."""
+
+
+class Journal(ABC):
+    """Every method raises `JournalError` if the store cannot be used."""
+
+    id: str
+    """Random, and fixed when the store is made."""
+    paths: Sequence[Path] = ()
+    """The journal's files on this machine, which tools must not reach."""
+
+    @abstractmethod
+    async def open(self) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    async def create(
+        self,
+        session: str,
+        entries: Sequence[Entry],
+        *,
+        metadata: Mapping[str, Any],
+        parent: str | None = None,
+        base: tuple[str, int] | None = None,
+    ) -> Writer:
+        """Commit a new session with its first entries, and own it, or raise `SessionExists`.
+
+        With a `base`, the session reads as that one up to that `seq`, and its entries go on
+        from there.
+        """
+
+    @abstractmethod
+    async def acquire(self, session: str) -> Writer:
+        """Own a session, or raise `SessionBusy` or `SessionNotFound`."""
+
+    @abstractmethod
+    async def read(
+        self, session: str, after: int = 0, limit: int = 1000, kind: str = ""
+    ) -> list[Event]:
+        """The next events whose kind starts with `kind`, or `SessionNotFound`."""
+
+    @abstractmethod
+    async def wait(self, session: str, after: int) -> None:
+        """Return when there may be an event after `after`. Returning early is harmless."""
+
+    @abstractmethod
+    async def sessions(self, session: str | None = None) -> list[SessionInfo]:
+        """All sessions, the latest created first, or only the one named."""
+
+    @abstractmethod
+    async def blob(self, hash: str) -> bytes: ...
+
+    @abstractmethod
+    async def post(self, session: str, message: Mapping[str, Any]) -> None:
+        """Leave a message in the session's durable inbox."""
+
+    @abstractmethod
+    async def check(self) -> None:
+        """Look for damage, however long it takes."""
+
+    @abstractmethod
+    async def compact(self) -> None:
+        """Give the space of deleted sessions back to the system."""

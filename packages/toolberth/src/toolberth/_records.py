@@ -1,0 +1,82 @@
+"""The bases of typed records and settings, and their passage to and from JSON."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import pydantic_core
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo
+
+from ._errors import ConfigError, suggest
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Record(BaseModel):
+    # Validators are built on first use, which keeps importing cheap.
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Settings(BaseModel):
+    """The base of what an operator configures: an environment, a loop, a tool's settings.
+
+    Settings are journaled. Declare a credential or a callable with `Field(exclude=True)`.
+    """
+
+    model_config = ConfigDict(
+        frozen=True, defer_build=True, extra="forbid", arbitrary_types_allowed=True
+    )
+
+
+def _anchor(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder") or Path.cwd()
+    return (folder / path.expanduser()).resolve()
+
+
+LocalPath = Annotated[Path, AfterValidator(_anchor)]
+"""A path on this machine, relative to the configuration file or else the current folder."""
+
+
+def parse(model: type[M], value: object, where: str, folder: Path | None = None) -> M:
+    """Validate what an operator wrote, with errors that name the key."""
+    try:
+        return model.model_validate(value, context={"folder": folder})
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            key = ".".join(map(str, problem["loc"]))
+            if problem["type"] == "extra_forbidden":
+                hint = suggest(key, model.model_fields) if len(problem["loc"]) == 1 else ""
+                problems.append(f'unknown key "{key}". {hint}'.strip())
+            else:
+                problems.append(f"{key}: {problem['msg']}" if key else problem["msg"])
+        raise ConfigError(f"{where}: {'; '.join(problems)}") from None
+
+
+def dumps(value: object) -> bytes:
+    """Encode as strict JSON. Raises `ValueError` for what JSON cannot hold."""
+    try:
+        return pydantic_core.to_json(value, inf_nan_mode="null")
+    except pydantic_core.PydanticSerializationError:
+        try:
+            return pydantic_core.to_json(_without_surrogates(value), inf_nan_mode="null")
+        except RecursionError:
+            raise ValueError("The value contains itself.") from None
+
+
+def plain(value: object) -> Any:
+    """A copy made of JSON's own types, as it will read back from the journal."""
+    return pydantic_core.from_json(dumps(value))
+
+
+def _without_surrogates(value: object) -> object:
+    # File names and broken model output can hold lone surrogates, which UTF-8 cannot.
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    if isinstance(value, BaseModel):
+        return _without_surrogates(value.model_dump())
+    if isinstance(value, Mapping):
+        return {_without_surrogates(k): _without_surrogates(v) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_surrogates(item) for item in value]
+    return value
