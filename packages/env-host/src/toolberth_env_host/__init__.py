@@ -1,0 +1,67 @@
+"""Workspace tools in a folder of this machine. Commands here are not confined."""
+
+import os
+import sys
+from pathlib import Path
+
+from pydantic import Field
+from toolberth import Berth, Capability, Instance, LocalPath, Runtime, ToolError, hookimpl
+from toolberth_workspace import LocalInstance, Scratch, Workspace, WorkspaceEnvironment
+
+__all__ = ["Host"]
+
+_SCRATCH = Scratch("host")
+_INHERITED = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "TMPDIR", "TZ", "USER")
+
+
+class Host(WorkspaceEnvironment):
+    """The folder `root`. Its files are the user's own, and are never removed."""
+
+    kind = "host"
+
+    root: LocalPath = Field(default=Path(), validate_default=True)
+
+    @property
+    def confined(self) -> bool:
+        return False
+
+    def describe(self) -> str:
+        return f"The user's own machine. The workspace is {self.root}. {self.describe_access()}"
+
+    async def start(self, berth: Berth) -> Instance:
+        if not self.root.is_dir():
+            code = "environment_lost" if berth.existing else "environment_failed"
+            raise ToolError(code, f"The workspace {self.root} is not a folder.")
+        variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        return await LocalInstance(
+            self,
+            berth,
+            root=str(self.root),
+            state=str(_SCRATCH.of(berth)),
+            folder=self.root,
+            variables={**variables, "PATH": _search_path()},
+        ).open()
+
+    async def remove(self, berth: Berth) -> None:
+        await _SCRATCH.remove(berth)
+
+
+def _search_path() -> str:
+    """The application's PATH without its own virtualenv, which `pip install` would change."""
+    own = os.path.realpath(f"{sys.prefix}/bin") if sys.prefix != sys.base_prefix else None
+    return os.pathsep.join(f for f in os.get_exec_path() if os.path.realpath(f) != own)
+
+
+@hookimpl
+def toolberth_environments() -> list[type[Host]]:
+    return [Host]
+
+
+@hookimpl
+def toolberth_default_environment(need: type[Capability]) -> Host | None:
+    return Host() if need is Workspace else None
+
+
+@hookimpl
+async def toolberth_collect(runtime: Runtime, dry_run: bool) -> list[str]:
+    return await _SCRATCH.collect(runtime, dry_run)

@@ -1,0 +1,34 @@
+"""The `Workspace` that file and shell tools use, and the bases of environments that provide one."""
+
+from ._answers import CommandResult, Edit, Entries, Entry, Excerpt, ExecResult, Line, Matches
+from ._connection import Channel, worker_command
+from ._direct import DirectWorkspace
+from ._environment import Cover, WorkspaceEnvironment
+from ._exec import ExecInstance
+from ._local import LocalInstance, Scratch
+from ._project import project_tool
+from ._resident import WorkerInstance
+from ._workspace import CommandCancelled, Workspace
+
+__all__ = [
+    "Channel",
+    "CommandCancelled",
+    "CommandResult",
+    "Cover",
+    "DirectWorkspace",
+    "Edit",
+    "Entries",
+    "Entry",
+    "Excerpt",
+    "ExecInstance",
+    "ExecResult",
+    "Line",
+    "LocalInstance",
+    "Matches",
+    "Scratch",
+    "WorkerInstance",
+    "Workspace",
+    "WorkspaceEnvironment",
+    "project_tool",
+    "worker_command",
+]

@@ -1,0 +1,134 @@
+"""The settings that every workspace environment has."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from pydantic import field_validator
+from toolberth import Berth, DirectCall, Environment
+
+from ._direct import DirectWorkspace
+from ._worker.patterns import translate
+from ._worker.policy import Policy
+from ._workspace import Workspace
+
+
+class Cover(NamedTuple):
+    """A mount that a sandbox must add over a path of a host folder that it shares.
+
+    `hide` makes it unreadable, and `freeze` read-only. `pin` mounts a folder on itself, so that it
+    cannot be renamed from under a cover.
+    """
+
+    source: Path
+    target: str
+    how: Literal["hide", "freeze", "pin"]
+
+
+class WorkspaceEnvironment(Environment):
+    """An environment whose `start` gives a `WorkerInstance` or an `ExecInstance`."""
+
+    provides = (Workspace,)
+
+    paths: (
+        Literal["workspace", "unrestricted"] | tuple[str, ...] | dict[str, Literal["allow", "deny"]]
+    ) = "workspace"
+    """What file tools may reach: also a list of folders, or globs of which the last match wins."""
+    read_only: bool = False
+    env: dict[str, str] = {}  # noqa: RUF012
+    """Variables for commands. They are journaled, so pass a key by its name in `pass_env`."""
+    pass_env: tuple[str, ...] = ()
+    """Names of the application's variables that commands get too."""
+
+    @field_validator("paths")
+    @classmethod
+    def _globs_compile(cls, paths: Any) -> Any:
+        for glob in paths if isinstance(paths, dict) else ():
+            try:
+                re.compile(translate(glob))
+            except re.error as error:
+                raise ValueError(f'"{glob}" is not a valid glob: {error.msg}') from None
+        return paths
+
+    def workspace(self, call: DirectCall) -> DirectWorkspace:
+        return DirectWorkspace(call)
+
+    def variables(self) -> dict[str, str]:
+        """What the operator gave commands, by value and by name."""
+        return {**self.env, **{n: os.environ[n] for n in self.pass_env if n in os.environ}}
+
+    def describe_access(self) -> str:
+        """The path policy, as a sentence for `describe`."""
+        if isinstance(self.paths, dict):
+            rules = ", ".join(f"{action} {glob}" for glob, action in self.paths.items())
+            reach = f"File tools stay in the workspace, under these rules: {rules}."
+        elif isinstance(self.paths, tuple):
+            reach = f"File tools can reach only {', '.join(self.paths)}."
+        else:
+            reach = "File tools stay in the workspace." if self.paths == "workspace" else ""
+        return f"{reach} The workspace is read-only.".strip() if self.read_only else reach
+
+    def covers(self, berth: Berth, folder: Path, root: str) -> list[Cover]:
+        """What to mount, in order, when `folder` is shared at `root`.
+
+        This guards the journal, the configuration and the denied files that exist now.
+        """
+        found: dict[Path, Literal["hide", "freeze", "pin"]] = {}
+        found.update(dict.fromkeys(_inside(berth.frozen_paths, folder), "freeze"))
+        found.update(dict.fromkeys(_inside(berth.hidden_paths, folder), "hide"))
+        if self.paths not in ("workspace", "unrestricted"):
+            policy = Policy(**self._policy(berth, root, folder))
+            found.update(dict.fromkeys(_denied(policy, folder, root), "hide"))
+        found = {
+            path: how
+            for path, how in found.items()
+            if path.exists() and all(found.get(above) != "hide" for above in path.parents)
+        }
+        for path in list(found):
+            for above in path.relative_to(folder).parents[:-1]:
+                found.setdefault(folder / above, "pin")
+        return [Cover(path, _moved(path, folder, root), how) for path, how in sorted(found.items())]
+
+    def _policy(self, berth: Berth, root: str, folder: Path | None) -> dict[str, Any]:
+        def translated(paths: Sequence[Path]) -> list[str]:
+            if folder is None:
+                return []
+            if str(folder) == root:
+                return [str(path.resolve()) for path in paths]
+            return [_moved(path, folder, root) for path in _inside(paths, folder)]
+
+        folders = ["/" if self.paths == "unrestricted" else root]
+        if isinstance(self.paths, tuple):
+            normal = os.path.realpath if str(folder) == root else posixpath.normpath
+            folders = [normal(posixpath.join(root, each)) for each in self.paths]
+        rules = self.paths if isinstance(self.paths, dict) else {}
+        return {
+            "root": root,
+            "folders": folders,
+            "rules": [(glob, action == "allow") for glob, action in rules.items()],
+            "hidden": translated(berth.hidden_paths),
+            "frozen": translated(berth.frozen_paths),
+            "read_only": self.read_only,
+        }
+
+
+def _inside(paths: Sequence[Path], folder: Path) -> list[Path]:
+    return [real for path in paths if (real := path.resolve()).is_relative_to(folder)]
+
+
+def _moved(path: Path, folder: Path, root: str) -> str:
+    return posixpath.join(root, path.relative_to(folder).as_posix())
+
+
+def _denied(policy: Policy, folder: Path, seen_as: str) -> Iterator[Path]:
+    for entry in list(os.scandir(folder)) if os.access(folder, os.R_OK) else ():
+        path = posixpath.join(seen_as, entry.name)
+        if entry.is_symlink():
+            continue  # What it leads to is judged where it is.
+        if entry.is_dir() and policy.may_hold_allowed(path):
+            yield from _denied(policy, Path(entry.path), path)
+        elif not policy.allows(path):
+            yield Path(entry.path)

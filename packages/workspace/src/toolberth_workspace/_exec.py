@@ -1,0 +1,262 @@
+"""A workspace in an environment that can do nothing but run a program."""
+
+import asyncio
+import json
+import math
+import posixpath
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from io import BytesIO
+from typing import Any, NamedTuple
+
+from toolberth import ToolError
+
+from ._answers import ExecResult
+from ._instance import WorkspaceInstance, prelude, source
+from ._request import STOP_SECONDS, Json, Request, unknown
+from ._worker import files, text
+from ._worker.policy import Policy
+from ._worker.wire import MAX_BYTES, Refusal
+
+KEPT, WATCHED = 512 << 10, 16 << 10
+UNKNOWN, FENCED, STALE = 70, 71, 72
+_CAUSES = {
+    "Permission denied": "denied",
+    "Read-only file system": "denied",
+    "Operation not permitted": "denied",
+    "No such file": "not_found",
+    "Not a directory": "not_found",
+    "can't cd": "not_found",
+}
+
+
+class Found(NamedTuple):
+    real: str
+    kind: str
+    size: int
+    stamp: str
+
+
+class ExecInstance(WorkspaceInstance):
+    """Supply `exec`, and return `await instance.open()` from the environment's `start`.
+
+    The environment needs a POSIX `sh`, the utilities that busybox has, and `/proc`.
+    """
+
+    async def exec(self, argv: Sequence[str], stdin: bytes) -> ExecResult:
+        """Run a program to its end. Raise `OSError` if the line to it breaks."""
+        raise NotImplementedError
+
+    async def open(self) -> "ExecInstance":
+        from ._exec_search import Searcher
+
+        self._rules, self._searcher = Policy(**self._policy), Searcher(self)
+        await self._sh("greet", int(self._fresh))
+        return self
+
+    async def busy(self) -> bool:
+        """Whether something that a command started is still running."""
+        return bool((await self._sh("marked", self.berth.resource)).stdout.strip())
+
+    async def close(self) -> None:
+        """Without receipts nobody could collect what is still running, so it is killed."""
+        await self._searcher.close()
+        if not self.environment.receipts:
+            with suppress(ToolError, OSError):
+                await self._sh("stop", self.berth.resource)
+
+    async def request(self, request: Request) -> Json:
+        module, name = request.op.split(".")
+        try:
+            operation = getattr(self._searcher, name) if module == "search" else None
+            result: Json = await (operation or getattr(self, f"_{name}"))(request, **request.args)
+        except Refusal as refusal:
+            raise ToolError(refusal.code, refusal.message) from None
+        except OSError as error:
+            raise ToolError("io_error", f"The workspace cannot be reached: {error}") from None
+        return result
+
+    async def _sh(self, *words: object, stdin: bytes = b"", subject: str = "") -> ExecResult:
+        if any("\0" in str(word) for word in words):
+            raise Refusal("invalid_input", "A path or an argument cannot hold a NUL character.")
+        variables = [f"{name}={value}" for name, value in self.variables.items()]
+        header = [self.state, str(self.berth.token), " ".join(self._take_settled())]
+        script = ["sh", "-c", source("workspace.sh"), "sh", *header]
+        done = await self.exec(["env", *variables, *script, *map(str, words)], stdin)
+        if done.exit_code == 0:
+            return done
+        if done.exit_code == UNKNOWN or done.exit_code > 128:
+            raise unknown("The environment stopped during this call.")
+        if done.exit_code == FENCED:
+            raise ToolError("fenced", "A later owner of the session has taken this workspace over.")
+        if done.exit_code == STALE:
+            raise files.stale(subject)
+        message = (done.stderr or done.stdout)[-1000:].decode(errors="replace").strip()
+        code = next((code for cause, code in _CAUSES.items() if cause in message), "io_error")
+        raise ToolError(code, f"{subject}: {message}" if subject else message)
+
+    async def _once(self, request: Request, *words: object, stdin: bytes | None) -> ExecResult:
+        """Do it unless it has a receipt. With no `stdin`, only ask for the receipt."""
+        size, subject = "-" if stdin is None else len(stdin), request.args.get("path", "")
+        for _ in range(3):
+            once = ("once", request.key, int(request.repeated), size, *words)
+            try:
+                return await self._sh(*once, stdin=stdin or b"", subject=subject)
+            except OSError:
+                request.repeated = True
+            except ToolError as error:
+                if request.repeated and error.code.startswith("environment"):
+                    break
+                raise
+        raise unknown("The line to the workspace broke.")
+
+    def settled(self, call_id: str) -> None:
+        self._settled += self._keys.pop(call_id, ())  # Here every effect has a folder.
+
+    async def _inspect(self, path: str) -> Found:
+        done = await self._sh("inspect", posixpath.join(self.root, path), subject=path)
+        real, kind, size, stamp, _ = done.stdout.decode(errors="replace").split("\0")
+        return Found(real, kind, int(size), stamp)
+
+    async def _file(self, path: str, write: bool = False, missing_ok: bool = False) -> Found:
+        found = await self._inspect(path)
+        self._rules.check(path, found.real, write)
+        if found.kind == "missing" and not missing_ok:
+            raise Refusal("not_found", f"{path}: No such file or directory.")
+        if found.kind not in ("file", "missing"):
+            raise files.not_a_file(path, found.kind == "folder")
+        return found
+
+    async def _contents(self, path: str, found: Found) -> bytes:
+        if found.size > MAX_BYTES:
+            raise files.too_large(path)
+        return (await self._sh("load", found.real, subject=path)).stdout
+
+    async def _resolve(self, request: Request, path: str, write: bool) -> Json:
+        return {"path": self._rules.check(path, (await self._inspect(path)).real, write)}
+
+    async def _load(self, request: Request, path: str) -> Json:
+        return {"content": await self._contents(path, await self._file(path))}
+
+    async def _read(self, request: Request, path: str, offset: int, limit: int, width: int) -> Json:
+        found = await self._file(path)
+        done = await self._sh("excerpt", found.real, offset, limit + 1, 4 * width + 8, subject=path)
+        if media_type := text.image_type(path, done.stderr, found.size):
+            image = await self._contents(path, found)
+            return {"stamp": found.stamp, "image": image, "media_type": media_type}
+        return {"stamp": found.stamp, **text.excerpt(BytesIO(done.stdout), 1, limit, width)}
+
+    async def _write(
+        self,
+        request: Request,
+        path: str,
+        content: bytes,
+        append: bool,
+        mode: int | None,
+        stamp: str | None,
+    ) -> Json:
+        found = await self._file(path, write=True, missing_ok=True)
+        expected, octal = "" if append else stamp or "", "" if mode is None else f"{mode:o}"
+        words = ("store", found.real, expected, int(append), octal, "{}")
+        return _stored(await self._to_the_end(request, words, content))
+
+    async def _edit(
+        self, request: Request, path: str, old: str, new: str, everywhere: bool
+    ) -> Json:
+        if request.repeated and (done := await self._once(request, stdin=None)).stdout:
+            return _stored(done)
+        found = await self._file(path, write=True)
+        before = await self._contents(path, found)
+        after, replacements, line = text.replace(before, old, new, everywhere)
+        note = json.dumps({"replacements": replacements, "line": line})
+        words = ("store", found.real, found.stamp, 0, "", note)
+        return _stored(await self._to_the_end(request, words, after))
+
+    async def _run(
+        self, request: Request, command: str, timeout: float | None, carry: bool
+    ) -> Json:
+        root = shlex.quote(self.root)
+        enter = f'[ -n "$_TB_DIR" ] || _TB_DIR={root}; __tb_enter "$_TB_DIR" {root}; unset _TB_DIR'
+        script = f"{enter}; eval {shlex.quote(command)}".encode(errors="replace")
+        words = ("run", self._mark(request), _seconds(timeout), int(carry), prelude())
+        watching = asyncio.create_task(self._watch(request))
+        try:
+            return _ran(await self._to_the_end(request, words, script, _ran))
+        finally:
+            watching.cancel()
+
+    async def _execute(
+        self,
+        request: Request,
+        argv: list[str],
+        stdin: bytes,
+        cwd: str,
+        env: dict[str, str],
+        timeout: float | None,
+    ) -> Json:
+        start = ("execute", self._mark(request), _seconds(timeout), posixpath.join(self.root, cwd))
+        words = (*start, argv[0], *(f"{name}={value}" for name, value in env.items()), *argv)
+        done = await self._to_the_end(request, words, stdin)
+        ending, stdout = _ending(done.stdout)
+        if len(stdout) + len(done.stderr) > MAX_BYTES:
+            raise Refusal("too_large", f"{argv[0]} wrote more than 64 MiB.")
+        return {**ending, "stdout": stdout, "stderr": done.stderr}
+
+    def _mark(self, request: Request) -> str:
+        return f"{self.berth.resource}.{request.key}."
+
+    async def _to_the_end(
+        self, request: Request, words: Sequence[object], stdin: bytes, last_words: Any = None
+    ) -> ExecResult:
+        """Do it once, and if the call is cancelled, see that it has stopped."""
+        work = asyncio.create_task(self._once(request, *words, stdin=stdin))
+        try:
+            return await asyncio.shield(work)
+        except asyncio.CancelledError:
+            if not request.detached:
+                try:
+                    async with asyncio.timeout(STOP_SECONDS):
+                        while not work.done():  # It may not have begun when the first kill lands.
+                            await self._sh("stop", self._mark(request))
+                            await asyncio.wait([work], timeout=0.5)
+                except (OSError, ToolError):
+                    raise unknown("The workspace did not confirm that the work stopped.") from None
+                request.stopped = last_words and last_words(work.result())
+            raise
+        finally:
+            work.cancel()
+
+    async def _watch(self, request: Request) -> None:
+        shown = 0
+        with suppress(ToolError, OSError, ValueError):
+            while request.on_output:
+                await asyncio.sleep(1)
+                done = await self._sh("so_far", request.key, WATCHED)
+                size, _, ends = done.stdout.partition(b"\n")
+                unseen, shown = int(size) - shown, max(shown, int(size))
+                if unseen > WATCHED:
+                    request.on_output(b"\n[...]\n" + ends[-WATCHED:].partition(b"\n")[2])
+                elif unseen > 0:
+                    request.on_output(ends[-unseen:])
+
+
+def _seconds(timeout: float | None) -> int:
+    return math.ceil(timeout or 10**8)
+
+
+def _ending(stdout: bytes) -> tuple[Json, bytes]:
+    line, _, rest = stdout.partition(b"\n")
+    status, _, late = line.decode(errors="replace").partition(" ")
+    return {"exit_code": status, "timed_out": late}, rest
+
+
+def _ran(done: ExecResult) -> Json:
+    ending, rest = _ending(done.stdout)
+    size, _, ends = rest.partition(b"\n")
+    return {**ending, "size": size, "head": ends[:KEPT], "tail": ends[KEPT : 2 * KEPT]}
+
+
+def _stored(done: ExecResult) -> Json:
+    before, stamp, note, _ = done.stdout.decode(errors="replace").split("\0")
+    return {**json.loads(note), "before": before or None, "stamp": stamp}

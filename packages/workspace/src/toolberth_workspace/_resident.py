@@ -1,0 +1,187 @@
+"""A workspace that is served by the resident worker."""
+
+import asyncio
+from contextlib import suppress
+
+from toolberth import ToolError
+
+from ._connection import Channel, Connection
+from ._instance import WorkspaceInstance, prelude
+from ._request import STOP_SECONDS, Json, Request, unknown
+
+HELLO_SECONDS = 20
+ATTEMPTS = 3
+_CODES = frozenset(
+    [
+        "ambiguous",
+        "binary",
+        "busy",
+        "denied",
+        "exists",
+        "fenced",
+        "invalid_input",
+        "io_error",
+        "no_match",
+        "not_a_file",
+        "not_found",
+        "search_failed",
+        "stale",
+        "too_large",
+        "unknown",
+    ]
+)
+"""What a worker may claim. It cannot, for one, declare its environment lost."""
+
+
+class WorkerInstance(WorkspaceInstance):
+    """Supply `connect`, and return `await instance.open()` from the environment's `start`.
+
+    With an `idle_timeout`, a worker that has no running command ends itself that long after it
+    last heard from the application, which keeps it informed while this is open.
+    """
+
+    _connection: Connection | None = None
+    _connecting: asyncio.Task[Connection] | None = None
+    _heartbeat: asyncio.Task[None] | None = None
+
+    async def connect(self) -> Channel:
+        """Reach the running worker, or start one with `worker_command()`.
+
+        This is called again whenever the channel has ended.
+        """
+        raise NotImplementedError
+
+    async def halt(self) -> None:
+        """End a worker that no longer answers, if closing its channel is not enough."""
+
+    async def open(self) -> "WorkerInstance":
+        try:
+            await self._connected()
+        except BaseException:
+            await self._let_go()
+            raise
+        if self.idle_timeout:
+            self._heartbeat = asyncio.create_task(self._beat(self.idle_timeout / 4))
+        return self
+
+    async def close(self) -> None:
+        """The worker ends too, unless something that a command started is still running."""
+        if self._connection:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(STOP_SECONDS):
+                    await self._connection.ask("leave", settled=self._take_settled())
+        await self._let_go()
+
+    async def request(self, request: Request) -> Json:
+        receipts = self.environment.receipts
+        for _ in range(ATTEMPTS):
+            try:
+                connection = await self._connected()
+            except ToolError as error:
+                if request.key and request.repeated:
+                    raise unknown(f"The workspace went away. {error.message}") from None
+                raise
+            if reply := await self._exchange(connection, request, receipts):
+                return _result(reply)
+            if request.key and not receipts:
+                break
+            request.repeated = True
+        why = "The workspace's worker was killed, and will be started again."
+        raise unknown(why) if request.key else ToolError("worker_error", why)
+
+    async def _exchange(self, connection: Connection, request: Request, keep: bool) -> Json | None:
+        id = connection.new_id()
+        frame = {"id": id, "op": request.op, "args": request.args}
+        if keep and request.key:
+            frame |= {"key": request.key, "repeated": request.repeated}
+        if self._settled:
+            frame["settled"] = self._take_settled()
+        reply = connection.expect(id, request.on_output)
+        try:
+            await connection.send(frame)
+            return await asyncio.shield(reply)
+        except asyncio.CancelledError:
+            if not request.detached:
+                await self._stop(connection, id, reply, request)
+            raise
+
+    async def _stop(
+        self, connection: Connection, id: str, reply: asyncio.Future[Json | None], request: Request
+    ) -> None:
+        last = None
+        try:
+            async with asyncio.timeout(STOP_SECONDS if request.key else 0.5):
+                await connection.send({"id": id, "op": "cancel"})
+                last = await reply
+        except TimeoutError:
+            if request.key:
+                await connection.close()
+                await self.halt()
+        if request.key and last is None:
+            raise unknown("The workspace did not confirm that the work has stopped.")
+        if last and isinstance(last.get("result"), dict):
+            request.stopped = last["result"]
+
+    async def _connected(self) -> Connection:
+        if self._connection and not self._connection.reader.done():
+            return self._connection
+        if self._connecting is None or self._connecting.done():
+            self._connecting = asyncio.create_task(self._reconnect())
+            # Everyone who waits for it may have been cancelled by the time that it fails.
+            self._connecting.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(self._connecting)
+
+    async def _reconnect(self) -> Connection:
+        if self._connection:
+            lost, self._connection = self._connection, None
+            await lost.close()
+        config = {
+            "policy": self._policy,
+            "state": self.state,
+            "tag": self.berth.resource,
+            "prelude": prelude(),
+            "variables": self.variables,
+        }
+        args = {"token": self.berth.token, "idle_timeout": self.idle_timeout, "config": config}
+        for _ in range(ATTEMPTS):
+            connection = Connection(await self.connect())
+            try:
+                async with asyncio.timeout(HELLO_SECONDS):
+                    reply = await connection.ask("hello", args={**args, "fresh": self._fresh})
+                if reply:
+                    _result(reply)
+                    self._connection, self._fresh = connection, False
+                    return connection
+            except TimeoutError:
+                await self.halt()
+            finally:
+                if self._connection is not connection:
+                    await connection.close()
+        raise ToolError("environment_failed", "The workspace's worker does not answer.")
+
+    async def _beat(self, seconds: float) -> None:
+        while True:
+            await asyncio.sleep(seconds)
+            if connection := self._connection:
+                ping = {"id": connection.new_id(), "op": "ping", "settled": self._take_settled()}
+                await connection.send(ping)
+
+    async def _let_go(self) -> None:
+        tasks = [task for task in (self._heartbeat, self._connecting) if task]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        if self._connection:
+            await self._connection.close()
+
+
+def _result(reply: Json) -> Json:
+    error, result = reply.get("error"), reply.get("result")
+    if isinstance(error, dict):
+        code = str(error.get("code"))
+        raise ToolError(
+            code if code in _CODES else "worker_error",
+            str(error.get("message"))[:20_000],
+            status="unknown" if code == "unknown" else "error",
+        )
+    return result if isinstance(result, dict) else {}

@@ -1,0 +1,75 @@
+"""What an operation is given: the workspace, and a line to its caller."""
+
+from __future__ import annotations
+
+import errno
+import os
+
+from .policy import Policy
+from .wire import Refusal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_CODES = {
+    errno.ENOENT: "not_found",
+    errno.ENOTDIR: "not_found",
+    errno.EACCES: "denied",
+    errno.EPERM: "denied",
+    errno.EROFS: "denied",
+    errno.EEXIST: "exists",
+}
+
+
+class Place:
+    """The workspace, as its current owner described it."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.policy = Policy(**config["policy"])
+        self.root: str = self.policy.root
+        self.state: str = config["state"]
+        self.tag: str = config["tag"]
+        self.prelude: str = config["prelude"]
+        self.variables: dict[str, str] = {**os.environ, **config["variables"]}
+
+    def resolve(self, path: str) -> str:
+        return os.path.realpath(os.path.join(self.root, path))
+
+
+class Call:
+    def __init__(self, id: str, place: Place, send: Callable[[dict[str, Any]], None]) -> None:
+        self.id, self.place, self._send = id, place, send
+        self.cancelled = False
+        self.afterwards: Callable[[], object] | None = None
+        """Work that can wait until the reply has gone."""
+        self._stop: Callable[[], object] | None = None
+
+    def progress(self, output: bytes) -> None:
+        self._send({"id": self.id, "output": output})
+
+    def on_cancel(self, stop: Callable[[], object]) -> None:
+        self._stop = stop
+        if self.cancelled:
+            stop()
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        if self._stop:
+            self._stop()
+
+
+def outcome(work: Callable[[], Any], subject: str = "") -> dict[str, Any]:
+    """Do the work, and give its result or its failure as a reply holds it."""
+    try:
+        return {"result": work()}
+    except Refusal as refusal:
+        return refusal.as_outcome()
+    except OSError as error:
+        message = f"{subject or error.filename or 'The workspace'}: {error.strerror}."
+        return Refusal(_CODES.get(error.errno or 0, "io_error"), message).as_outcome()
+    except ValueError as error:  # A NUL in a path or an argument, for one.
+        return Refusal("invalid_input", f"{error}.").as_outcome()
+    except Exception as error:
+        return Refusal("worker_error", f"The worker failed: {error!r}").as_outcome()

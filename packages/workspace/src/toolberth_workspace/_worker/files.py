@@ -1,0 +1,126 @@
+"""Operations on single files."""
+
+from __future__ import annotations
+
+import os
+import stat
+import threading
+from contextlib import suppress
+
+from . import text
+from .wire import MAX_BYTES, Refusal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import IO, Any
+
+    from .call import Call
+
+_changing = threading.Lock()
+
+
+def stale(path: str) -> Refusal:
+    return Refusal("stale", f"{path} has changed since it was read. Read it again first.")
+
+
+def too_large(path: str) -> Refusal:
+    return Refusal("too_large", f"{path} is larger than 64 MiB.")
+
+
+def not_a_file(path: str, is_folder: bool) -> Refusal:
+    return Refusal("not_a_file", f"{path} is {'a folder' if is_folder else 'not a regular file'}.")
+
+
+def _checked(call: Call, path: str, write: bool = False) -> str:
+    return call.place.policy.check(path, call.place.resolve(path), write)
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def _open(path: str, real: str) -> tuple[IO[bytes], os.stat_result]:
+    # Opening a FIFO would otherwise wait for a writer.
+    fd = os.open(real, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    status = os.fstat(fd)
+    if not stat.S_ISREG(status.st_mode):
+        os.close(fd)
+        raise not_a_file(path, stat.S_ISDIR(status.st_mode))
+    return open(fd, "rb"), status
+
+
+def _whole(path: str, real: str) -> tuple[bytes, os.stat_result]:
+    file, status = _open(path, real)
+    with file:
+        if status.st_size > MAX_BYTES:
+            raise too_large(path)
+        return file.read(), status
+
+
+def _replace(real: str, content: bytes, old: os.stat_result | None, mode: int | None) -> str:
+    if old and not os.access(real, os.W_OK):
+        raise PermissionError(13, "Permission denied")
+    folder = os.path.dirname(real)
+    os.makedirs(folder, exist_ok=True)
+    temporary = os.path.join(folder, f".toolberth-{os.urandom(6).hex()}")
+    try:
+        with open(temporary, "xb") as file:
+            if old:
+                with suppress(PermissionError):  # Only root can give a file away.
+                    os.fchown(file.fileno(), old.st_uid, old.st_gid)
+                mode = stat.S_IMODE(old.st_mode) if mode is None else mode
+            if mode is not None:
+                os.fchmod(file.fileno(), mode)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+            stamp = _stamp(os.fstat(file.fileno()))
+        os.replace(temporary, real)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise
+    return stamp
+
+
+def resolve(call: Call, path: str, write: bool) -> dict[str, Any]:
+    return {"path": _checked(call, path, write)}
+
+
+def read(call: Call, path: str, offset: int, limit: int, width: int) -> dict[str, Any]:
+    file, status = _open(path, _checked(call, path))
+    with file:
+        media_type = text.image_type(path, file.read(text.SNIFFED), status.st_size)
+        file.seek(0)
+        if media_type:
+            return {"stamp": _stamp(status), "image": file.read(), "media_type": media_type}
+        return {"stamp": _stamp(status), **text.excerpt(file, offset, limit, width)}
+
+
+def load(call: Call, path: str) -> dict[str, Any]:
+    content, _ = _whole(path, _checked(call, path))
+    return {"content": content}
+
+
+def write(
+    call: Call, path: str, content: bytes, append: bool, mode: int | None, stamp: str | None
+) -> dict[str, Any]:
+    real = _checked(call, path, write=True)
+    with _changing:
+        old = os.stat(real) if os.path.exists(real) else None
+        if old and not stat.S_ISREG(old.st_mode):
+            raise not_a_file(path, stat.S_ISDIR(old.st_mode))
+        if old and append:
+            content = _whole(path, real)[0] + content
+        elif old and stamp and stamp != _stamp(old):
+            raise stale(path)
+        return {"before": old and _stamp(old), "stamp": _replace(real, content, old, mode)}
+
+
+def edit(call: Call, path: str, old: str, new: str, everywhere: bool) -> dict[str, Any]:
+    real = _checked(call, path, write=True)
+    with _changing:
+        content, status = _whole(path, real)
+        content, replacements, line = text.replace(content, old, new, everywhere)
+        stamp = _replace(real, content, status, None)
+    return {"before": _stamp(status), "stamp": stamp, "replacements": replacements, "line": line}

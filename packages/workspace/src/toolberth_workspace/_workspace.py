@@ -1,0 +1,216 @@
+"""The interface that workspace tools are written against."""
+
+from __future__ import annotations
+
+import asyncio
+import codecs
+import hashlib
+import posixpath
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import ValidationError
+from toolberth import Capability, Context, ToolError
+
+from . import _answers as answers
+from ._request import Json, Request, unknown
+from ._worker.wire import MAX_BYTES
+
+if TYPE_CHECKING:
+    from ._instance import WorkspaceInstance
+
+A = TypeVar("A", bound=answers.Answer)
+
+
+class CommandCancelled(asyncio.CancelledError):
+    """The call was cancelled, and its command is known to have stopped after this output."""
+
+    def __init__(self, output: str) -> None:
+        super().__init__()
+        self.output = output
+
+
+class Workspace(Capability):
+    """A folder and a shell, as one tool call sees them. A failure raises `ToolError`.
+
+    Paths are relative to `root` or absolute, and are held to the environment's path policy.
+
+    `run`, `exec`, `write` and `edit` are numbered in the order in which the call makes them. When
+    a tool with `recovery="resume"` is entered again, they are answered from receipts, so such a
+    tool must make them in the same order each time.
+    """
+
+    def __init__(self, instance: WorkspaceInstance, ctx: Context) -> None:
+        self._instance, self._ctx = instance, ctx
+
+    @property
+    def root(self) -> str:
+        return self._instance.root
+
+    async def run(
+        self,
+        command: str,
+        *,
+        timeout: float | None = 120,
+        carry: bool = True,
+        on_output: Callable[[str], object] | None = None,
+    ) -> answers.CommandResult:
+        """Run a line of shell where the last one left off, with standard input closed.
+
+        With `carry`, the next command gets this one's directory and exported variables.
+        """
+        if "\0" in command:
+            raise ToolError("invalid_input", "A command cannot hold a NUL character.")
+        request = self._effect("commands.run", command=command, timeout=timeout, carry=carry)
+        if on_output:
+            decoder = codecs.getincrementaldecoder("utf-8")("replace")
+            request.on_output = lambda data: (text := decoder.decode(data)) and on_output(text)
+        try:
+            ran = _read(answers.Ran, await self._instance.request(request))
+        except asyncio.CancelledError:
+            if request.stopped is None:
+                raise
+            raise CommandCancelled(self._output(_read(answers.Ran, request.stopped))) from None
+        return answers.CommandResult(
+            exit_code=ran.exit_code, output=self._output(ran), timed_out=ran.timed_out
+        )
+
+    async def exec(
+        self,
+        argv: Sequence[str],
+        *,
+        stdin: bytes = b"",
+        cwd: str = ".",
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = 120,
+    ) -> answers.ExecResult:
+        """Run a program without a shell, apart from what `run` carries over."""
+        if isinstance(argv, str) or not argv:
+            raise ToolError("invalid_input", 'Give a program and its arguments: ["git", "diff"].')
+        _check_size(stdin)
+        args = {"argv": list(argv), "stdin": stdin, "cwd": cwd, "env": dict(env or {})}
+        request = self._effect("commands.execute", **args, timeout=timeout)
+        return _read(answers.ExecResult, await self._instance.request(request))
+
+    async def resolve(self, path: str, *, write: bool = False) -> str:
+        """The absolute path with its links resolved, if the policy allows it. It need not exist."""
+        return _read(
+            answers.Resolved, await self._ask("files.resolve", path=path, write=write)
+        ).path
+
+    async def read(
+        self, path: str, *, offset: int = 1, limit: int = 2000, width: int = 2000
+    ) -> answers.Excerpt:
+        """Lines from line `offset`, each cut to `width` characters; or an image."""
+        answer = await self._ask("files.read", path=path, offset=offset, limit=limit, width=width)
+        self._saw(path, _read(answers.Stamped, answer).stamp)
+        return _read(answers.Excerpt, answer)
+
+    async def read_bytes(self, path: str) -> bytes:
+        """A whole file of up to 64 MiB. Unlike `read`, this does not count as having seen it."""
+        return _read(answers.Loaded, await self._ask("files.load", path=path)).content
+
+    async def write(
+        self,
+        path: str,
+        content: bytes,
+        *,
+        append: bool = False,
+        mode: int | None = None,
+        force: bool = False,
+    ) -> None:
+        """Replace a file in one step, keeping its mode and owner, or create it and its parents.
+
+        Unless forced, this refuses a file that has changed since the session last read it.
+        """
+        _check_size(content)
+        request = self._effect("files.write", path=path, content=content, append=append, mode=mode)
+        async with self._instance._changing:
+            seen = self._seen(path)
+            request.args["stamp"] = None if force else seen
+            stamped = _read(answers.Stamped, await self._instance.request(request))
+            if not force and (not append or stamped.before == seen):
+                self._saw(path, stamped.stamp)
+
+    async def edit(
+        self, path: str, old: str, new: str, *, everywhere: bool = False
+    ) -> answers.Edit:
+        """Replace the one place that holds `old`, or all of them. Every other byte survives."""
+        if not old:
+            raise ToolError("invalid_input", "The text to replace is empty.")
+        request = self._effect("files.edit", path=path, old=old, new=new, everywhere=everywhere)
+        async with self._instance._changing:
+            answer = await self._instance.request(request)
+            stamped = _read(answers.Stamped, answer)
+            if stamped.before == self._seen(path):
+                self._saw(path, stamped.stamp)
+        return _read(answers.Edit, answer)
+
+    async def ls(
+        self, path: str = ".", *, recursive: bool = False, limit: int = 1000
+    ) -> answers.Entries:
+        answer = await self._ask("search.ls", path=path, recursive=recursive, limit=limit)
+        return _read(answers.Entries, answer)
+
+    async def glob(self, pattern: str, *, path: str = ".", limit: int = 1000) -> answers.Entries:
+        """The files that match, in order of path, without those that `.gitignore` names."""
+        answer = await self._ask("search.glob", path=path, pattern=pattern, limit=limit)
+        return _read(answers.Entries, answer)
+
+    async def grep(
+        self,
+        pattern: str,
+        *,
+        path: str = ".",
+        glob: str | None = None,
+        ignore_case: bool = False,
+        context: int = 0,
+        limit: int = 200,
+    ) -> answers.Matches:
+        """The lines that match a Python regular expression, in order of path."""
+        options = {"glob": glob, "ignore_case": ignore_case, "context": context, "limit": limit}
+        answer = await self._ask("search.grep", path=path, pattern=pattern, **options)
+        return _read(answers.Matches, answer)
+
+    async def _ask(self, op: str, /, **args: Any) -> Json:
+        return await self._instance.request(Request(op, args, self._ctx))
+
+    def _effect(self, op: str, /, **args: Any) -> Request:
+        call = self._ctx.call_id
+        keys = self._instance._keys.setdefault(call, [])
+        keys.append(f"{hashlib.blake2b(call.encode(), digest_size=12).hexdigest()}-{len(keys)}")
+        return Request(op, args, self._ctx, keys[-1], self._ctx.recovering)
+
+    def _seen(self, path: str) -> str | None:
+        stamp: str | None = self._ctx.recall(self._stamp_key(path))
+        return stamp
+
+    def _saw(self, path: str, stamp: str) -> None:
+        if stamp != self._seen(path):
+            self._ctx.remember(self._stamp_key(path), stamp[:100])
+
+    def _stamp_key(self, path: str) -> str:
+        return "stamp:" + posixpath.normpath(posixpath.join(self.root, path))
+
+    def _output(self, ran: answers.Ran) -> str:
+        notices = "".join(f"[{notice}]\n" for notice in self._instance.notices)
+        self._instance.notices.clear()
+        dropped = ran.size - len(ran.head) - len(ran.tail)
+        if not dropped:
+            return notices + (ran.head + ran.tail).decode(errors="replace")
+        head = self._ctx.secrets.mask(ran.head.decode(errors="replace"), cut_end=True)
+        tail = self._ctx.secrets.mask(ran.tail.decode(errors="replace"), cut_start=True)
+        gap = f"[{dropped:,} bytes were not kept. To keep them all, redirect to a file.]"
+        return f"{notices}{head}\n{gap}\n{tail}"
+
+
+def _read(model: type[A], answer: Json) -> A:
+    try:
+        return model.model_validate(answer)
+    except ValidationError:
+        raise unknown("The workspace's answer was malformed.") from None
+
+
+def _check_size(content: bytes) -> None:
+    if len(content) > MAX_BYTES:
+        raise ToolError("too_large", "One call can carry at most 64 MiB.")

@@ -1,0 +1,236 @@
+# shellcheck shell=sh
+# The workspace's operations for an environment that has only a POSIX shell and its utilities.
+# Usage: sh -c THIS sh STATE TOKEN SETTLED_KEYS FUNCTION ARGUMENT...
+
+UNKNOWN=70 FENCED=71 STALE=72
+KEPT=524288 MAX_BYTES=67108864
+state=$1 token=$2 settled=$3
+shift 3
+
+pause() { sleep 0.01 2>/dev/null || sleep 1; }
+size_of() { echo $(($(wc -c <"$1"))); }
+stamp_of() { stat -c '%s %y %i' "$1" 2>/dev/null || cksum <"$1"; }
+boot() { cat /proc/sys/kernel/random/boot_id 2>/dev/null; }
+
+# greet FRESH
+greet() {
+    mkdir -p "$state/receipts" && echo "$token" >"$state/token" || exit
+    [ "$1" = 0 ] || boot >"$state/receipts/boot" || :
+}
+
+# Sets `real` to an absolute path with its links resolved. Its last names need not exist.
+resolve() {
+    real='' rest=$1/ links=0
+    while [ -n "$rest" ]; do
+        name=${rest%%/*} rest=${rest#*/}
+        case $name in
+        '' | .) ;;
+        ..) real=${real%/*} ;;
+        *)
+            if [ -L "$real/$name" ]; then
+                links=$((links + 1))
+                [ $links -le 40 ] || { echo "Too many levels of symbolic links" >&2 && exit 1; }
+                link=$(readlink "$real/$name" && echo .) || exit
+                rest=${link%?.}/$rest
+                case $rest in /*) real='' ;; esac
+            else
+                real=$real/$name
+            fi
+            ;;
+        esac
+    done
+    real=${real:-/}
+}
+
+# inspect PATH: prints its real path, kind, size and stamp.
+inspect() {
+    resolve "$1"
+    if [ -f "$real" ]; then
+        size=$(stat -c %s "$real" 2>/dev/null || size_of "$real")
+        printf '%s\0' "$real" file "$size" "$(stamp_of "$real")"
+    elif [ -d "$real" ]; then
+        printf '%s\0' "$real" folder 0 ''
+    elif [ -e "$real" ]; then
+        printf '%s\0' "$real" other 0 ''
+    else
+        printf '%s\0' "$real" missing 0 ''
+    fi
+}
+
+load() { cat "$1"; }
+
+# excerpt FILE OFFSET LINES BYTES_PER_LINE: the file's start goes to standard error.
+excerpt() {
+    head -c 8192 "$1" >&2 || exit
+    tail -n "+$2" "$1" | head -n "$3" | cut -b "1-$4" | head -c 8388608
+}
+
+# tree FOLDER DEPTH: prints each path after a letter for its kind.
+tree() {
+    [ "$2" = 0 ] && depth='' || depth="-maxdepth $2"
+    each='k=$0; for p; do printf "%s%s\0" "$k" "$p"; done'
+    # shellcheck disable=SC2086
+    find "$1" -mindepth 1 $depth \( -type d -exec sh -c "$each" d {} + -name .git -prune \) \
+        -o \( -type l -exec sh -c "$each" l {} + \) -o \( -type f -exec sh -c "$each" f {} + \) \
+        2>/dev/null
+    return 0
+}
+
+# gather LITERAL FILE...: prints the size, the name and the bytes of each file that holds LITERAL.
+gather() {
+    literal=$1
+    shift
+    for file; do
+        [ -f "$file" ] && [ -r "$file" ] || continue
+        [ -z "$literal" ] || grep -qF -e "$literal" "$file" || continue
+        size=$(size_of "$file")
+        printf '%s\0' "$size" "$file"
+        [ "$size" -gt $MAX_BYTES ] || cat "$file" /dev/zero | head -c "$size"
+        sent=$((${sent:-0} + size))
+        [ $sent -lt $MAX_BYTES ] || break
+    done
+    return 0
+}
+
+# once KEY REPEATED INPUT_SIZE FUNCTION ARGUMENT...: runs it unless the key has been claimed, and
+# in both cases gives the outcome. With an INPUT_SIZE of -, it only looks.
+once() {
+    key=$1 repeated=$2 input_size=$3 dir=$state/receipts/$1
+    shift 3
+    mkdir -p "$state/receipts" && cat >"$dir.$$" || exit
+    if [ ! -d "$dir" ] && [ "$repeated" = 1 ]; then
+        # Claims are not flushed, so the lack of one proves nothing once the machine has restarted.
+        [ -n "$(boot)" ] && [ "$(boot)" = "$(cat "$state/receipts/boot")" ] || exit $UNKNOWN
+    fi
+    # A caller that died while it was sending has left only a part of the input.
+    if [ "$(size_of "$dir.$$")" = "$input_size" ] && mkdir "$dir" 2>/dev/null; then
+        echo $$ >"$dir/pid"
+        ("$@") <"$dir.$$" >"$dir/out" 2>"$dir/err"
+        echo $? >"$dir/status"
+    fi
+    rm -f "$dir.$$"
+    [ -d "$dir" ] || exit 0
+    while [ ! -s "$dir/status" ] && claimant_lives; do sleep 0.1 2>/dev/null || sleep 1; done
+    read -r status <"$dir/status" || exit $UNKNOWN
+    cat "$dir/out"
+    cat "$dir/err" >&2
+    exit "$status"
+}
+
+claimant_lives() {
+    read -r pid <"$dir/pid" || return
+    if [ -d /proc/self ]; then grep -qF "$key" "/proc/$pid/cmdline"; else kill -0 "$pid"; fi
+} 2>/dev/null
+
+# store FILE STAMP APPEND MODE NOTE: replaces the file with standard input, in one step.
+store() {
+    new=${1%/*}/.toolberth-$key before=''
+    trap 'rm -f "$new"' EXIT
+    mkdir -p "${1%/*}/" || exit
+    if [ -e "$1" ]; then
+        before=$(stamp_of "$1")
+        [ -z "$2" ] || [ "$2" = "$before" ] || exit $STALE
+        [ -w "$1" ] || { echo "Permission denied" >&2 && exit 1; }
+        cp -p "$1" "$new" || exit
+    fi
+    if [ "$3" = 1 ]; then cat >>"$new"; else cat >"$new"; fi || exit
+    [ -z "$4" ] || chmod "$4" "$new" || exit
+    mv -f "$new" "$1" && printf '%s\0' "$before" "$(stamp_of "$1")" "$5"
+}
+
+marked() { grep -lF "_TB_RUN=$1" /proc/[0-9]*/environ 2>/dev/null | cut -d/ -f3; }
+
+# stop MARK: kills the processes whose mark begins so, and the groups that they lead.
+stop() {
+    for _ in 1 2 3 4 5 6 7 8 9 10; do
+        pids=$(marked "$1")
+        [ -n "$pids" ] || break
+        for pid in $pids; do kill -9 "-$pid" || :; kill -9 "$pid"; done 2>/dev/null
+    done
+    return 0
+}
+
+# supervise MARK SECONDS [NAME=VALUE...] PROGRAM...: sets `ending` to its status and whether it was late.
+supervise() {
+    mark=$1 seconds=$2
+    shift 2
+    (
+        trap 'kill $!; exit' TERM
+        sleep "$seconds" &
+        wait $! && : >"$dir/late" && stop "$mark"
+    ) </dev/null >/dev/null 2>&1 &
+    watchdog=$!
+    # In a subshell, so that our own report of a signal stays out of the program's output.
+    # shellcheck disable=SC2046
+    { (exec $(command -v setsid) env "$@" 2>&3 3>&-); } 3>&2 2>/dev/null
+    ending=$?
+    if [ -e "$dir/late" ]; then wait $watchdog; ending="$ending 1"; else kill $watchdog; ending="$ending 0"; fi
+}
+
+# Keeps the first part of standard input and the last two, however much there is.
+keep_ends() {
+    size=0 dropped=0
+    while dd bs=65536 count=128 >>"$dir/part2" && [ "$(size_of "$dir/part2")" -gt $size ]; do
+        size=$(size_of "$dir/part2")
+        [ "$size" -ge $KEPT ] || continue
+        [ -e "$dir/part1" ] && dropped=$((dropped + $(size_of "$dir/part1")))
+        [ -e "$dir/part0" ] && part=part1 || part=part0
+        mv "$dir/part2" "$dir/$part" && echo $dropped >"$dir/dropped"
+        size=0
+    done
+    true >"$dir/ended"
+    exec cat >/dev/null # A child that is left running would die if it wrote to a closed pipe.
+}
+
+# so_far KEY BYTES: prints how much a command has written, then up to BYTES from each end.
+so_far() {
+    dir=$state/receipts/$1 dropped=0
+    cat "$dir"/part? >"$dir/all.$$" 2>/dev/null
+    [ -s "$dir/dropped" ] && read -r dropped <"$dir/dropped"
+    size=$(size_of "$dir/all.$$")
+    echo $((size + dropped))
+    if [ "$size" -le $(($2 * 2)) ]; then
+        cat "$dir/all.$$"
+    else
+        head -c "$2" "$dir/all.$$" && tail -c "$2" "$dir/all.$$"
+    fi
+    rm -f "$dir/all.$$"
+}
+
+# run MARK SECONDS CARRY PRELUDE: runs the script on standard input.
+run() {
+    shell=$(command -v bash || command -v sh)
+    mkfifo "$dir/pipe" || exit
+    keep_ends <"$dir/pipe" >/dev/null 2>&1 &
+    clean='' saved=''
+    [ -s "$state/shell" ] && clean=-i saved=$(tr '\0' '\n' <"$state/shell")
+    supervise "$1" "$2" $clean "_TB_RUN=$1" "_TB_DIR=$(printf '%s\n' "$saved" | head -n 1)" \
+        "_TB_STATE=$(printf '%s\n' "$saved" | tail -n +2)" \
+        "$shell" -c "$4" "$shell" "$dir/shell" >"$dir/pipe" 2>&1
+    if [ "$3" = 1 ] && [ -s "$dir/shell" ] && [ "$(size_of "$dir/shell")" -lt 100000 ]; then
+        [ "$(tr '\0' '\n' <"$dir/shell")" = "$saved" ] || mv "$dir/shell" "$state/shell"
+    fi
+    for _ in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20; do [ -e "$dir/ended" ] || pause; done
+    echo "$ending"
+    so_far "$key" $KEPT
+}
+
+# execute MARK SECONDS FOLDER PROGRAM [NAME=VALUE...] PROGRAM ARGUMENT...
+execute() {
+    cd "$3" || exit
+    command -v "$4" >/dev/null || { echo "$4: No such file or directory" >&2 && exit 1; }
+    mark=$1 seconds=$2
+    shift 4
+    supervise "$mark" "$seconds" "_TB_RUN=$mark" "$@" >"$dir/stdout" 2>"$dir/stderr"
+    echo "$ending"
+    head -c $((MAX_BYTES + 1)) "$dir/stdout"
+    head -c $((MAX_BYTES + 1)) "$dir/stderr" >&2
+    rm -f "$dir/stdout" "$dir/stderr"
+}
+
+if [ -s "$state/token" ]; then
+    read -r highest <"$state/token"
+    [ "$token" -ge "$highest" ] || exit $FENCED
+fi
+for old in $settled; do rm -rf "$state/receipts/$old"; done
+"$@"
