@@ -1,0 +1,80 @@
+"""The model that a session sees. It loads its provider's SDK on the first request."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from toolberth import ConfigError, Model, ModelError, ModelRequest, ModelResponse
+
+from ._providers import PROVIDERS
+from ._settings import ModelSettings
+
+if TYPE_CHECKING:
+    from ._client import Client
+
+
+class ProviderModel(Model):
+    """Takes the keys of a `[models.*]` table, such as `provider="anthropic", name="..."`."""
+
+    def __init__(self, **settings: Any) -> None:
+        self._settings = config = ModelSettings.parse(settings, "The model's settings")
+        if config.provider not in PROVIDERS:
+            raise ConfigError(f'No provider "{config.provider}". Known: {", ".join(PROVIDERS)}.')
+        self.name = f"{config.provider}:{config.name}"
+        self.max_output_tokens, self.vision = config.max_output_tokens, config.vision
+        self._client: Client | None = None
+        self._connecting = asyncio.Lock()
+
+        provider = PROVIDERS[config.provider]
+        self._key_variables, self._needs_key = provider.key_variables, provider.needs_key
+        if config.api_key_env:
+            self._key_variables, self._needs_key = (config.api_key_env,), True
+        elif config.base_url and config.provider not in ("azure", "bedrock"):
+            # The key for a provider is not handed to some other server that speaks its protocol.
+            self._key_variables, self._needs_key = (), False
+
+    @property
+    def context_window(self) -> int | None:  # type: ignore[override]
+        if self._settings.context_window:
+            return self._settings.context_window
+        from ._catalog import context_window
+
+        return context_window(self._settings)
+
+    def secrets(self) -> Mapping[str, str]:
+        names = self._key_variables
+        if self._settings.provider == "bedrock":
+            names += ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+        return _variables(names)
+
+    async def answer(self, request: ModelRequest) -> ModelResponse:
+        async with self._connecting:
+            if self._client is None:
+                # Importing an SDK takes seconds, which other sessions should not wait for.
+                self._client = await asyncio.to_thread(self._connect)
+        return await self._client.answer(request)
+
+    async def close(self) -> None:
+        client, self._client = self._client, None
+        if client is not None:
+            await client.close()
+
+    def _connect(self) -> Client:
+        key = next(iter(_variables(self._key_variables).values()), None)
+        if key is None and self._needs_key:
+            raise ModelError("missing_key", f"Set {self._key_variables[0]} to use {self.name}.")
+        from ._client import Client
+
+        try:
+            return Client(self._settings, key)
+        except ImportError as error:
+            extra = f"toolberth-models[{PROVIDERS[self._settings.provider].extra}]"
+            raise ModelError("missing_extra", f'Install "{extra}" to use {self.name}.') from error
+
+
+def _variables(names: tuple[str, ...]) -> dict[str, str]:
+    # A key read from a file often ends in a line break, which no header can hold.
+    return {name: value for name in names if (value := os.environ.get(name, "").strip())}
