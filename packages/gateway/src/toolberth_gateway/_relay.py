@@ -1,0 +1,142 @@
+"""Carries out, through the turn, what upstream asks for in one conversation.
+
+Requests arrive in the server's tasks and are queued for the loop's own task, so an interrupt, a
+limit or a failed commit ends the turn just as it does in any other loop.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any
+
+from toolberth import Message, Result, ToolCall, TurnContext, TurnStopped
+
+from . import _history, _wire
+from ._asking import Asking
+from ._history import Said, upstream_id, upstream_name
+from ._upstream import UpstreamError
+
+OVER = "The turn is over."
+
+
+class Stalled(UpstreamError):
+    pass
+
+
+class Relay:
+    def __init__(self, turn: TurnContext, asking: Asking) -> None:
+        self.token = secrets.token_hex(16)
+        self.tools = [
+            tool.model_copy(update={"name": upstream_name(tool.name)})
+            for tool in turn.possible_tools
+        ]
+        self.steps = 0
+        self._turn, self._asking = turn, asking
+        self._work: asyncio.Queue[Callable[[], Awaitable[None]]] = asyncio.Queue()
+        self._over = False
+        self._owed: dict[asyncio.Future[Any], object] = {}
+        self._calls: dict[str, ToolCall] = {}
+        self._running: set[asyncio.Task[Result]] = set()
+        self._notes: list[Message] = []
+        self._summary: str | None = None
+        self._answer: str | None = None
+
+    def ask(self, request: _wire.Json) -> asyncio.Future[Iterable[_wire.Json]]:
+        """The events that answer a model request."""
+        return self._submit(partial(self._ask, request), if_over=_wire.answer(Said("", OVER), 1))
+
+    def call(self, id: str) -> asyncio.Future[str]:
+        """The result of a call in the model's last answer. Upstream chooses only when it runs."""
+        return self._submit(partial(self._call, id), if_over=OVER)
+
+    async def serve(self, conversation: asyncio.Task[UpstreamError], patience: float) -> str:
+        """Work for upstream until the model gives an answer without calls."""
+        conversation.add_done_callback(lambda task: self._work.put_nowait(partial(self._end, task)))
+        try:
+            while self._answer is None:
+                try:
+                    async with asyncio.timeout(None if self._running else patience):
+                        work = await self._work.get()
+                except TimeoutError:
+                    await self._settle()
+                    raise Stalled(f"It did nothing for {patience:g} s.") from None
+                await work()
+            return self._answer
+        finally:
+            self._over = True
+            for reply, farewell in self._owed.items():
+                reply.set_result(farewell)
+            for task in self._running:
+                task.cancel()
+            await asyncio.gather(*self._running, return_exceptions=True)
+
+    def _submit(
+        self, work: Callable[[asyncio.Future[Any]], Awaitable[None]], if_over: object
+    ) -> asyncio.Future[Any]:
+        reply = asyncio.get_running_loop().create_future()
+        if self._over:
+            reply.set_result(if_over)
+        else:
+            self._owed[reply] = if_over
+            self._work.put_nowait(partial(work, reply))
+        return asyncio.shield(reply)
+
+    def _reply(self, reply: asyncio.Future[Any], value: object) -> None:
+        del self._owed[reply]
+        reply.set_result(value)
+
+    async def _end(self, conversation: asyncio.Task[UpstreamError]) -> None:
+        await self._settle()
+        raise conversation.result()
+
+    async def _call(self, id: str, reply: asyncio.Future[str]) -> None:
+        if id not in self._calls:
+            return self._reply(reply, "The model did not ask for this call.")
+        task = asyncio.create_task(self._turn.run(self._calls[id]))
+        self._running.add(task)
+
+        async def finish() -> None:
+            self._running.discard(task)
+            self._reply(reply, _history.result_text(task.result()))
+
+        task.add_done_callback(lambda _: self._work.put_nowait(finish))
+        return None
+
+    async def _settle(self) -> None:
+        """Give every call its outcome. Upstream skips those that it finds invalid."""
+        calls, self._calls = self._calls.values(), {}
+        await asyncio.gather(*map(self._turn.run, calls))
+
+    async def _ask(self, request: _wire.Json, reply: asyncio.Future[Any]) -> None:
+        offered = _wire.tool_names(request)
+        if foreign := offered - {tool.name for tool in self.tools}:
+            names = ", ".join(sorted(foreign))
+            raise TurnStopped("foreign_tools", f"Upstream offered tools of its own: {names}.")
+        await self._settle()
+        # There is always a tool to offer, and upstream offers none only when it compacts.
+        self._reply(reply, await (self._step(request) if offered else self._summarise(request)))
+
+    async def _step(self, request: _wire.Json) -> Iterable[_wire.Json]:
+        turn, added = self._turn, ""
+        if self._summary is not None:
+            found = _history.read_compaction(_wire.items(request), self._summary, turn.transcript)
+            self._summary = None
+            if found:
+                await turn.compact(found.summary, found.keep)
+                added, self._notes = found.added, []
+        if note := await turn.note(added):
+            self._notes.append(note)
+        response = await self._asking.step()
+        self.steps += 1
+        self._calls = {upstream_id(call.id): call for call in response.message.tool_calls}
+        if not self._calls:
+            self._answer = response.text
+        return _wire.answer(_history.said(response.message), self._asking.context_tokens)
+
+    async def _summarise(self, request: _wire.Json) -> Iterable[_wire.Json]:
+        # Background results joined the transcript without passing through upstream.
+        notes = [_history.Item("user", note.text) for note in self._notes]
+        text = _history.as_text([*notes, *_wire.items(request)])
+        self._summary = await self._asking.summary(_wire.instructions(request), text)
+        return _wire.answer(Said("assistant", self._summary), 1)

@@ -1,0 +1,61 @@
+"""Keeps one copy of an upstream program running for all the sessions of a runtime."""
+
+import asyncio
+from typing import Self
+
+from ._process import Process
+from ._upstream import Conversation, Upstream, UpstreamError
+
+START_SECONDS = 120
+
+
+class Supervisor:
+    def __init__(self, kind: type[Upstream]) -> None:
+        self._kind = kind
+        self._starting: asyncio.Task[Upstream] | None = None
+        self._conversations: set[asyncio.Task[UpstreamError]] = set()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._starting is not None:
+            self._starting.cancel()
+            [upstream] = await asyncio.gather(self._starting, return_exceptions=True)
+            if isinstance(upstream, Upstream):
+                await upstream.process.stop()
+        await asyncio.gather(*self._conversations, return_exceptions=True)
+
+    async def upstream(self) -> Upstream:
+        """The running program, started afresh if it has ended."""
+        task = self._starting
+        if task is None or (task.done() and (task.exception() or not task.result().process.alive)):
+            task = self._starting = asyncio.create_task(self._start())
+        return await asyncio.shield(task)  # One session's interrupt must not fail the others.
+
+    def begin(self, upstream: Upstream, conversation: Conversation) -> asyncio.Task[UpstreamError]:
+        """Run the conversation to its end, even if its loop ends first. The result says why."""
+
+        async def converse() -> UpstreamError:
+            try:
+                await upstream.converse(conversation)
+            except UpstreamError as error:
+                return error
+            return UpstreamError("It stopped before the model had answered.")
+
+        task = asyncio.create_task(converse())
+        self._conversations.add(task)
+        task.add_done_callback(self._conversations.discard)
+        return task
+
+    async def _start(self) -> Upstream:
+        upstream = self._kind(await Process.prepare())
+        try:
+            async with asyncio.timeout(START_SECONDS):
+                await upstream.start()
+        except BaseException as error:
+            await upstream.process.stop()
+            if isinstance(error, TimeoutError):
+                raise UpstreamError(f"It did not start within {START_SECONDS} s.") from None
+            raise
+        return upstream
