@@ -1,0 +1,65 @@
+"""Workspace tools in a bubblewrap sandbox around a host folder. It needs no daemon."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+from toolberth import Berth, Check, Instance, LocalPath, Runtime, hookimpl
+from toolberth_workspace import Scratch, WorkspaceEnvironment
+
+__all__ = ["Bubblewrap"]
+
+_SCRATCH = Scratch("bubblewrap")
+
+
+class Bubblewrap(WorkspaceEnvironment):
+    """The folder `root`, at its own path, with as much else as the profile shows."""
+
+    kind = "bubblewrap"
+
+    root: LocalPath = Field(default=Path(), validate_default=True)
+    profile: Literal["public-bot", "trusted-maintenance"] = "public-bot"
+    credentials: tuple[LocalPath, ...] = ()
+    """Files that `trusted-maintenance` can read. One in your home is in the sandbox's home too."""
+    cache: LocalPath | None = None
+    """The folder that `trusted-maintenance` has as its cache; by default the session's own."""
+
+    @model_validator(mode="after")
+    def _public_has_no_extras(self) -> Self:
+        if self.profile == "public-bot" and (self.credentials or self.cache):
+            raise ValueError('credentials and cache need profile = "trusted-maintenance"')
+        return self
+
+    def describe(self) -> str:
+        network = "without" if self.profile == "public-bot" else "with"
+        return (
+            f"A sandbox {network} network, in which the system is read-only. "
+            f"The workspace is {self.root}. {self.describe_access()}"
+        )
+
+    async def start(self, berth: Berth) -> Instance:
+        from ._sandbox import Sandbox
+
+        return await Sandbox(self, berth, _SCRATCH.of(berth)).open()
+
+    async def remove(self, berth: Berth) -> None:
+        await _SCRATCH.remove(berth)
+
+
+@hookimpl
+def toolberth_environments() -> list[type[Bubblewrap]]:
+    return [Bubblewrap]
+
+
+@hookimpl
+async def toolberth_checks(runtime: Runtime) -> list[Check]:
+    from ._sandbox import problem
+
+    used = any(isinstance(each, Bubblewrap) for each in runtime.environments.values())
+    found = await problem()
+    return [Check("bubblewrap", not found, found or "can create sandboxes", required=used)]
+
+
+@hookimpl
+async def toolberth_collect(runtime: Runtime, dry_run: bool) -> list[str]:
+    return await _SCRATCH.collect(runtime, dry_run)

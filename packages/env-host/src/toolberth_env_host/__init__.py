@@ -30,7 +30,7 @@ class Host(WorkspaceEnvironment):
 
     async def start(self, berth: Berth) -> Instance:
         if not self.root.is_dir():
-            code = "environment_lost" if berth.existing else "environment_failed"
+            code = "environment_lost" if berth.existing else "environment_unavailable"
             raise ToolError(code, f"The workspace {self.root} is not a folder.")
         variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         return await LocalInstance(

@@ -136,6 +136,9 @@ class ExecInstance(WorkspaceInstance):
     async def _resolve(self, request: Request, path: str, write: bool) -> Json:
         return {"path": self._rules.check(path, (await self._inspect(path)).real, write)}
 
+    async def _foreign(self, request: Request) -> Json:
+        return {"found": (await self._sh("foreign", self.root)).stdout}
+
     async def _load(self, request: Request, path: str) -> Json:
         return {"content": await self._contents(path, await self._file(path))}
 

@@ -79,6 +79,10 @@ class WorkspaceInstance(Instance):
     async def request(self, request: Request) -> Json:
         raise NotImplementedError
 
+    async def holds_foreign_files(self) -> bool:
+        """Whether the top of the workspace has anything that belongs to another user."""
+        return bool((await self.request(Request("files.foreign", {}))).get("found"))
+
     def _take_settled(self) -> list[str]:
         settled, self._settled = self._settled, []
         return settled

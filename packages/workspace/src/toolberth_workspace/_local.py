@@ -8,34 +8,25 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from toolberth import Berth, Runtime, ToolError
 
 from ._connection import Channel, worker_command
-from ._environment import WorkspaceEnvironment
 from ._resident import WorkerInstance
 
 
 class LocalInstance(WorkerInstance):
-    """A worker on this machine, run through `wrapper` if there is one. It dies with its parent."""
-
-    def __init__(
-        self,
-        environment: WorkspaceEnvironment,
-        berth: Berth,
-        *,
-        wrapper: Sequence[str] = (),
-        python: str = sys.executable,
-        **options: Any,
-    ) -> None:
-        super().__init__(environment, berth, **options)
-        self._argv = [*wrapper, *worker_command(python)]
+    """A worker on this machine. It and its commands die with the application."""
 
     async def connect(self) -> Channel:
+        return await self.spawn([], sys.executable)
+
+    async def spawn(self, wrapper: Sequence[str], python: str) -> Channel:
+        """Start the worker, as the last arguments of `wrapper`."""
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
-            *self._argv,
+            *wrapper,
+            *worker_command(python),
             stdin=pipe,
             stdout=pipe,
             stderr=asyncio.subprocess.STDOUT,
@@ -47,7 +38,9 @@ class LocalInstance(WorkerInstance):
         try:
             first = await channel.read()
             if not first.startswith(b"worker\n"):
-                raise ToolError("environment_failed", self.explain(first.decode(errors="replace")))
+                raise ToolError(
+                    "environment_unavailable", self.explain(first.decode(errors="replace"))
+                )
         except BaseException:
             await channel.close()
             raise
@@ -113,5 +106,5 @@ class Scratch:
         mine = Path(tempfile.gettempdir()).resolve() / f"toolberth-{os.getuid()}"
         mine.mkdir(mode=0o700, exist_ok=True)
         if mine.lstat().st_uid != os.getuid():
-            raise ToolError("environment_failed", f"{mine} is another user's. Set TMPDIR.")
+            raise ToolError("environment_unavailable", f"{mine} is another user's. Set TMPDIR.")
         return mine / f"{self._kind}-{journal_id}"

@@ -8,7 +8,7 @@ from toolberth import Context, ToolError
 
 Json = dict[str, Any]
 
-STOP_SECONDS = 10
+STOP_SECONDS = 8
 """How long cancelled work may take to stop before its outcome is given up as unknown."""
 
 
@@ -32,4 +32,4 @@ class Request:
 
 def unknown(why: str) -> ToolError:
     message = f"{why} The call may have taken effect; check before you repeat it."
-    return ToolError("unknown", message, status="unknown")
+    return ToolError("outcome_unknown", message, status="unknown")

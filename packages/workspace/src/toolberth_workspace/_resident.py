@@ -1,6 +1,7 @@
 """A workspace that is served by the resident worker."""
 
 import asyncio
+import re
 from contextlib import suppress
 
 from toolberth import ToolError
@@ -11,26 +12,6 @@ from ._request import STOP_SECONDS, Json, Request, unknown
 
 HELLO_SECONDS = 20
 ATTEMPTS = 3
-_CODES = frozenset(
-    [
-        "ambiguous",
-        "binary",
-        "busy",
-        "denied",
-        "exists",
-        "fenced",
-        "invalid_input",
-        "io_error",
-        "no_match",
-        "not_a_file",
-        "not_found",
-        "search_failed",
-        "stale",
-        "too_large",
-        "unknown",
-    ]
-)
-"""What a worker may claim. It cannot, for one, declare its environment lost."""
 
 
 class WorkerInstance(WorkspaceInstance):
@@ -79,7 +60,8 @@ class WorkerInstance(WorkspaceInstance):
                 connection = await self._connected()
             except ToolError as error:
                 if request.key and request.repeated:
-                    raise unknown(f"The workspace went away. {error.message}") from None
+                    message = unknown(error.message).message
+                    raise ToolError(error.code, message, status="unknown") from None
                 raise
             if reply := await self._exchange(connection, request, receipts):
                 return _result(reply)
@@ -157,7 +139,7 @@ class WorkerInstance(WorkspaceInstance):
             finally:
                 if self._connection is not connection:
                     await connection.close()
-        raise ToolError("environment_failed", "The workspace's worker does not answer.")
+        raise ToolError("environment_unavailable", "The workspace's worker does not answer.")
 
     async def _beat(self, seconds: float) -> None:
         while True:
@@ -180,8 +162,9 @@ def _result(reply: Json) -> Json:
     if isinstance(error, dict):
         code = str(error.get("code"))
         raise ToolError(
-            code if code in _CODES else "worker_error",
+            # A command that imitates the worker must not get its environment declared lost.
+            code if re.fullmatch(r"(?!environment)[a-z_]{1,30}", code) else "worker_error",
             str(error.get("message"))[:20_000],
-            status="unknown" if code == "unknown" else "error",
+            status="unknown" if code == "outcome_unknown" else "error",
         )
     return result if isinstance(result, dict) else {}

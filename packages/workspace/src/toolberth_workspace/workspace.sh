@@ -57,6 +57,8 @@ inspect() {
     fi
 }
 
+foreign() { find "$1" -maxdepth 1 ! -user "$(id -u)" | head -n 1; }
+
 load() { cat "$1"; }
 
 # excerpt FILE OFFSET LINES BYTES_PER_LINE: the file's start goes to standard error.

@@ -87,6 +87,11 @@ def resolve(call: Call, path: str, write: bool) -> dict[str, Any]:
     return {"path": _checked(call, path, write)}
 
 
+def foreign(call: Call) -> dict[str, Any]:
+    with os.scandir(call.place.root) as entries:
+        return {"found": any(os.lstat(entry).st_uid != os.getuid() for entry in entries)}
+
+
 def read(call: Call, path: str, offset: int, limit: int, width: int) -> dict[str, Any]:
     file, status = _open(path, _checked(call, path))
     with file:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 UNKNOWN = Refusal(
-    "unknown",
+    "outcome_unknown",
     "The environment stopped during this call, so it may have taken effect in full, in part or "
     "not at all. Check before you repeat it.",
 )

@@ -1,0 +1,131 @@
+"""The container and the first files that the settings describe."""
+
+import math
+import os
+import tarfile
+from pathlib import Path
+from typing import IO, Any
+
+from docker.types import LogConfig, Mount
+from docker.utils import parse_bytes
+from toolberth import Berth
+from toolberth_workspace import Cover, worker_command
+
+from ._settings import Docker
+
+STATE = "/toolberth"
+"""A second volume, for the receipts and the home folder."""
+HEARTBEAT = f"{STATE}/alive"
+JOURNAL, SESSION, RESOURCE = "toolberth.journal", "toolberth.session", "toolberth.resource"
+
+
+class Blueprint:
+    def __init__(self, settings: Docker, berth: Berth) -> None:
+        self._settings, self._berth = settings, berth
+        self.labels = {
+            JOURNAL: berth.journal_id,
+            SESSION: berth.session_id,
+            RESOURCE: berth.resource,
+        }
+        self.files, self.state = berth.resource, f"{berth.resource}-state"
+
+    @property
+    def user(self) -> tuple[int, int]:
+        user, mount = self._settings.user, self._settings.mount
+        if user:
+            uid, _, gid = user.replace("root", "0").partition(":")
+            return int(uid), int(gid or uid)
+        if mount and os.getuid():
+            return os.getuid(), os.getgid()
+        return (mount.stat().st_uid, mount.stat().st_gid) if mount else (1000, 1000)
+
+    def main(self, shell: bool) -> dict[str, Any]:
+        """The arguments of `create_container`."""
+        settings = self._settings
+        keeper = (Path(__file__).parent / "keeper.sh").read_text()
+        keep = ["sh", "-c", keeper, "sh", str(math.ceil(settings.idle_timeout)), HEARTBEAT]
+        memory = settings.memory and parse_bytes(settings.memory)
+        network = {True: "default", False: "none"}.get(settings.network, settings.network)  # type: ignore[call-overload]
+        return self._container(
+            keep if shell else worker_command(),
+            user="{}:{}".format(*self.user),
+            mounts=self._mounts(settings.read_only),
+            init=True,
+            network_mode=network,
+            cap_add=list(settings.capabilities),
+            mem_limit=memory,
+            memswap_limit=memory,
+            cpu_quota=settings.cpus and round(settings.cpus * 100_000),
+            pids_limit=settings.pids,
+        )
+
+    def chown(self) -> dict[str, Any]:
+        """A container that gives the workspace's volume to the user."""
+        return self._container(
+            ["chown", "-hR", "{}:{}".format(*self.user), self._settings.workdir],
+            user="0:0",
+            mounts=self._mounts(read_only=False),
+            network_mode="none",
+            cap_add=["CHOWN", "DAC_READ_SEARCH"],
+        )
+
+    def pack(self, archive: IO[bytes], *, workspace: bool) -> None:
+        """Write what new volumes start with. Unpacking it is also what makes them the user's."""
+        settings, (uid, gid) = self._settings, self.user
+        root, seed = settings.workdir, settings.seed if workspace else None
+        covers = settings.covers(self._berth, seed, root) if seed else []
+        hidden = {cover.target for cover in covers if cover.how == "hide"}
+
+        def owned(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+            entry.uid, entry.gid, entry.uname, entry.gname = uid, gid, "", ""
+            return None if f"/{entry.name}" in hidden or entry.isdev() else entry
+
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            for folder in [STATE, f"{STATE}/home", *[root] * workspace]:
+                entry = tarfile.TarInfo(folder[1:])
+                entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+                owned(entry)
+                tar.addfile(entry)
+            if seed:
+                tar.add(seed, root[1:], filter=owned)
+        archive.seek(0)
+
+    def _mounts(self, read_only: bool) -> list[Mount]:
+        settings, state = self._settings, Mount(STATE, self.state, labels=self.labels)
+        if not settings.mount:
+            return [
+                state,
+                Mount(settings.workdir, self.files, "volume", read_only, labels=self.labels),
+            ]
+        covers = settings.covers(self._berth, settings.mount, settings.workdir)
+        shared = Mount(settings.workdir, str(settings.mount), "bind", read_only)
+        return [state, shared, *(_covering(cover, read_only) for cover in covers)]
+
+    def _container(self, command: list[str], user: str, **host: Any) -> dict[str, Any]:
+        return {
+            "image": self._settings.image,
+            "entrypoint": command,
+            "user": user,
+            "environment": {"HOME": f"{STATE}/home"},
+            "labels": dict(self.labels),
+            "working_dir": self._settings.workdir,
+            "healthcheck": {"test": ["NONE"]},
+            # Together these keep standard input open when the application goes away.
+            "stdin_open": True,
+            "detach": True,
+            "host_config": {
+                "cap_drop": ["ALL"],
+                "security_opt": ["no-new-privileges"],
+                # The main process's output is file contents, which must not be logged unmasked.
+                "log_config": LogConfig(type="none"),
+                **host,
+            },
+        }
+
+
+def _covering(cover: Cover, read_only: bool) -> Mount:
+    if cover.how != "hide":
+        return Mount(cover.target, str(cover.source), "bind", read_only or cover.how == "freeze")
+    if cover.source.is_dir():
+        return Mount(cover.target, None, "tmpfs", read_only=True)
+    return Mount(cover.target, "/dev/null", "bind", read_only=True)

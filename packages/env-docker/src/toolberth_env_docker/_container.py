@@ -1,0 +1,251 @@
+"""One session's container and volumes: making them, running them, and removing them."""
+
+import asyncio
+import fcntl
+import hashlib
+import json
+import os
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from toolberth import Berth, ToolError
+from toolberth_workspace import ExecResult, Scratch
+
+from ._blueprint import JOURNAL, Blueprint
+from ._engine import Engine, EngineRefused
+from ._settings import Docker
+from ._stream import STDERR, STDOUT, Stream
+
+SPEC = "toolberth.spec"
+PLANNED_EXITS = (0, 128 + 10)
+"""An idle container exits with 0, and `stop` sends signal 10."""
+MAX_EXEC_OUTPUT = 160 << 20
+_SCRATCH = Scratch("docker")
+
+
+class Container:
+    def __init__(self, settings: Docker, berth: Berth, engine: Engine) -> None:
+        self.settings, self.berth, self.name = settings, berth, berth.resource
+        self.shell: bool = berth.state.get("shell", False)
+        """Whether the image lacks a Python that the worker can run on."""
+        self.notices: list[str] = []
+        self._engine, self._api, self._plan = engine, engine.api, Blueprint(settings, berth)
+
+    @classmethod
+    async def of(cls, settings: Docker, berth: Berth) -> "Container":
+        return cls(settings, berth, await Engine.shared(berth.shared, settings.host))
+
+    async def create(self) -> Stream:
+        """Make everything anew, start it, and give the main process's streams."""
+        self.shell = self.settings.image in self._engine.without_python
+        try:
+            await self._create(await self._spec())
+        except EngineRefused as refusal:
+            if not refusal.conflict:
+                raise
+            await self.remove()  # An earlier attempt was cut short, before any call ran in it.
+            await self._create(await self._spec())
+        await self._fill(workspace=not self.settings.mount)
+        stream = await self._attach()
+        try:
+            await self._start()
+            started = await stream.read()
+        except BaseException:
+            await stream.close()
+            raise
+        if started.startswith(b"shell\n" if self.shell else b"worker\n"):
+            if self.shell:
+                await self.berth.record(shell=True)
+            return stream
+        await stream.close()
+        if self.shell:
+            message = f"{self.settings.image} can run neither python3 nor sh as this user."
+            raise ToolError("environment_unavailable", message)
+        self._engine.without_python.add(self.settings.image)
+        return await self.create()
+
+    async def resume(self) -> Stream:
+        """Attach to the container that was made before, and start it again if it has stopped."""
+        found = await self._inspect()
+        if found and found["State"]["Running"] and not await self._exposes_journal():
+            stream = await self._attach()
+            # Attaching to a container that has just stopped would wait for ever.
+            if (found := await self._inspect()) and found["State"]["Running"]:
+                return stream
+            await stream.close()
+        await self._restore(found)
+        stream = await self._attach()
+        try:
+            await self._start()
+            if found is None:
+                await self._report("it had been removed")
+            elif found["State"]["ExitCode"] not in PLANNED_EXITS:
+                memory = ", out of memory" * found["State"]["OOMKilled"]
+                await self._report(
+                    f"it had stopped with status {found['State']['ExitCode']}{memory}"
+                )
+        except BaseException:
+            await stream.close()
+            raise
+        return stream
+
+    async def exec(self, argv: Sequence[str], stdin: bytes = b"") -> ExecResult:
+        """Raises `EngineRefused`, having run nothing, if the container is not running."""
+        call, api = self._engine.call, self._api
+        made = await call(api.exec_create, self.name, list(argv), stdin=bool(stdin), workdir="/")
+        stream = await Stream.over(await call(api.exec_start, made, socket=True))
+        output = {STDOUT: bytearray(), STDERR: bytearray()}
+        try:
+            if stdin:
+                await stream.write(stdin)
+                stream.end_input()
+            while frame := await stream.frame():
+                output[frame[0]] += frame[1]
+                if len(output[frame[0]]) > MAX_EXEC_OUTPUT:
+                    raise ConnectionError("it sent more than any answer holds")
+            status = (await call(api.exec_inspect, made))["ExitCode"]
+        except ToolError as error:
+            raise ConnectionError(error.message) from None
+        finally:
+            await stream.close()
+        if status is None:
+            raise ConnectionError("the connection to the engine broke")
+        stdout, stderr = map(bytes, output.values())
+        return ExecResult(exit_code=status, stdout=stdout, stderr=stderr)
+
+    async def give_to_user(self) -> None:
+        """What the image has in the workspace comes into the volume as root's."""
+        helper = await self._create(self._plan.chown(), "-helper")
+        await self._engine.call(self._api.start, helper)
+        await self._engine.call(self._api.wait, helper)
+        await self._delete(helper)
+
+    async def is_running(self) -> bool:
+        found = await self._inspect()
+        return bool(found and found["State"]["Running"])
+
+    async def stop(self, signal: int = 10) -> None:
+        with suppress(EngineRefused):  # It has stopped already.
+            await self._engine.call(self._api.kill, self.name, signal)
+            await self._engine.call(self._api.wait, self.name, timeout=30)
+
+    async def remove(self) -> None:
+        await asyncio.gather(self._delete(self.name), self._delete(f"{self.name}-helper"))
+        volumes = (self._plan.files, self._plan.state)
+        await asyncio.gather(*(self._engine.find(self._api.remove_volume, v) for v in volumes))
+
+    @property
+    def journal_paths(self) -> list[str]:
+        """Where the journal's files are in a mounted workspace, under their covers."""
+        mount, root = self.settings.mount, self.settings.workdir
+        inside = [path for path in self.berth.hidden_paths if mount and mount in path.parents]
+        return [f"{root}/{path.relative_to(mount or '')}" for path in inside if path.is_file()]
+
+    async def _exposes_journal(self) -> bool:
+        # SQLite deletes and recreates its log, and a cover goes with the file that it was on.
+        if paths := self.journal_paths:
+            check = ["sh", "-c", 'for p; do test ! -f "$p" || exit; done', "sh", *paths]
+            with suppress(EngineRefused, OSError):
+                if (await self.exec(check)).exit_code == 0:
+                    return False
+            await self.stop()
+        return bool(paths)
+
+    async def _restore(self, found: dict[str, Any] | None) -> None:
+        """See that there is a container of today's settings around the volumes."""
+        mount, find = self.settings.mount, self._engine.find
+        if not (
+            mount.is_dir() if mount else await find(self._api.inspect_volume, self._plan.files)
+        ):
+            lost = f"folder {mount}" if mount else f"volume {self._plan.files}"
+            message = f"The workspace's {lost} is gone. Reset the environment to get a new one."
+            raise ToolError("environment_lost", message)
+        spec = await self._spec()
+        if not found or found["Config"]["Labels"].get(SPEC) != spec["labels"][SPEC]:
+            await self._delete(self.name)
+            await self._create(spec)
+            await self._fill(workspace=False)
+
+    async def _report(self, reason: str) -> None:
+        await self.berth.emit("restarted", {"reason": reason})
+        self.notices[:] = [
+            f"The container was restarted, because {reason}. The workspace's files are as they "
+            "were; processes that were running are gone."
+        ]
+
+    async def _spec(self) -> dict[str, Any]:
+        spec = await asyncio.to_thread(self._plan.main, self.shell)
+        spec["labels"][SPEC] = hashlib.sha256(json.dumps(spec).encode()).hexdigest()[:16]
+        return spec
+
+    async def _create(self, spec: dict[str, Any], suffix: str = "") -> str:
+        name, host = self.name + suffix, self._api.create_host_config(**spec["host_config"])
+        arguments = {**spec, "name": name, "host_config": host, "use_config_proxy": False}
+        try:
+            await self._engine.call(self._api.create_container, **arguments)
+        except EngineRefused as refusal:
+            if not refusal.no_image:
+                raise
+            await self._engine.pull(self.settings.image, self.berth.progress)
+            await self._engine.call(self._api.create_container, **arguments)
+        return name
+
+    async def _fill(self, workspace: bool) -> None:
+        # Nothing can be unpacked through a read-only mount.
+        sealed = workspace and self.settings.read_only
+        through = await self._create(self._plan.chown(), "-helper") if sealed else self.name
+        with tempfile.TemporaryFile() as archive:
+            await asyncio.to_thread(self._plan.pack, archive, workspace=workspace)
+            await self._engine.call(self._api.put_archive, through, "/", archive)
+        if sealed:
+            await self._delete(through)
+
+    async def _start(self) -> None:
+        cap, deadline = self.settings.max_running, time.monotonic() + self.settings.max_wait
+        if cap is None:
+            await self._engine.call(self._api.start, self.name)
+            return
+        while not await self._start_below(cap):
+            if time.monotonic() > deadline:
+                message = f"{cap} containers are running, which is max_running. Close a session."
+                raise ToolError("environment_unavailable", message)
+            self.berth.progress(f"Waiting for one of {cap} running containers to stop")
+            await asyncio.sleep(0.5)
+
+    async def _start_below(self, cap: int) -> bool:
+        # Counting and starting are one step for every process on this machine.
+        lock = os.open(_SCRATCH.of(self.berth).parent, os.O_RDONLY)
+        try:
+            while not _locked(lock):
+                await asyncio.sleep(0.05)
+            ours = {"label": f"{JOURNAL}={self.berth.journal_id}"}
+            if len(await self._engine.call(self._api.containers, quiet=True, filters=ours)) >= cap:
+                return False
+            await self._engine.call(self._api.start, self.name)
+            return True
+        finally:
+            os.close(lock)
+            await _SCRATCH.remove(self.berth)
+
+    async def _inspect(self) -> Any:
+        return await self._engine.find(self._api.inspect_container, self.name)
+
+    async def _attach(self) -> Stream:
+        streams = {"stdin": 1, "stdout": 1, "stream": 1}
+        return await Stream.over(
+            await self._engine.call(self._api.attach_socket, self.name, streams)
+        )
+
+    async def _delete(self, name: str) -> None:
+        await self._engine.find(self._api.remove_container, name, force=True, v=True)
+
+
+def _locked(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

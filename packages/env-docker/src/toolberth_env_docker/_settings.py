@@ -1,0 +1,74 @@
+"""What an operator says about a container."""
+
+import posixpath
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+from toolberth import Berth, Instance, LocalPath
+from toolberth_workspace import WorkspaceEnvironment
+
+
+class Docker(WorkspaceEnvironment):
+    """A container per session, whose workspace is a volume that lives as long as the session."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+    kind = "docker"
+
+    image: str = Field(min_length=1)
+    workdir: str = "/workspace"
+    """A new volume starts with what the image has there."""
+    seed: LocalPath | None = Field(default=None, alias="copy")  # Models have a method `copy`.
+    """A host folder that is copied into the new volume."""
+    mount: LocalPath | None = None
+    """A host folder that is the workspace, in place of a volume."""
+    user: str | None = Field(default=None, pattern=r"^(root|\d+(:\d+)?)$")
+    """By default 1000:1000; with `mount`, the host's user."""
+    network: bool | str = False
+    """True for the engine's default network, or the name of another."""
+    capabilities: tuple[str, ...] = ()
+    memory: str | int | None = "2g"
+    cpus: float | None = Field(default=2, gt=0)
+    pids: int | None = Field(default=1024, ge=16)
+    idle_timeout: float = Field(default=300, ge=1)
+    """Seconds after which a container stops, if it has no application and no running command."""
+    max_running: int | None = Field(default=None, ge=1)
+    """Wait to start while the journal's sessions have this many containers running."""
+    max_wait: float = Field(default=300, ge=0)
+    host: str | None = None
+    """The engine's address. By default it is `DOCKER_HOST`, or else the current Docker context."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, image: str, **settings: Any) -> None: ...
+
+    @field_validator("workdir")
+    @classmethod
+    def _is_absolute(cls, workdir: str) -> str:
+        if not workdir.startswith("/") or not workdir.strip("/"):
+            raise ValueError('must be an absolute path other than "/"')
+        return posixpath.normpath(workdir)
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.seed and self.mount:
+            raise ValueError("give copy or mount, not both")
+        return self
+
+    @property
+    def receipts(self) -> bool:
+        return True
+
+    def describe(self) -> str:
+        network = "with" if self.network not in (False, "none") else "without"
+        place = f"A container of {self.image}, {network} network. The workspace is {self.workdir}."
+        return f"{place} {self.describe_access()}"
+
+    async def start(self, berth: Berth) -> Instance:
+        from ._instances import start
+
+        return await start(self, berth)
+
+    async def remove(self, berth: Berth) -> None:
+        from ._container import Container
+
+        await (await Container.of(self, berth)).remove()
