@@ -12,12 +12,13 @@ from ._messages import Message
 from ._results import Result
 
 if TYPE_CHECKING:
-    from ._calls import Call
+    from ._call import Call
     from ._control import Environments
     from ._models import ModelResponse
     from ._runtime import Runtime
     from ._secrets import Secrets
     from ._session import Session
+    from ._tools import ToolDefinition
 
 T = TypeVar("T")
 
@@ -85,6 +86,11 @@ class Context:
         return self._call.placed.settings
 
     @property
+    def tools(self) -> Sequence[ToolDefinition]:
+        """The session's tools, as its model may see them."""
+        return self._owner.session.tools
+
+    @property
     def environment(self) -> str | None:
         """The name of the environment that the tool was placed in."""
         return self._call.placed.environment
@@ -92,7 +98,7 @@ class Context:
     @property
     def environments(self) -> Environments:
         """Control of the environments that the placement was granted."""
-        return self._owner.control(self._call.placed.grants)
+        return self._owner.control(self._call.placed.grants, self._call)
 
     @property
     def recovering(self) -> bool:
@@ -117,7 +123,7 @@ class Context:
         """Get a capability from the call's environment, which starts if it has to."""
         if self.environment is None:
             raise ToolError("no_environment", f"This tool needs a {capability.__name__}.")
-        instance = await self._owner.berths.instance(self.environment, self._call)
+        instance = await self._owner.berths.instance(self.environment)
         return cast(C, instance.provide(capability, self))
 
     def progress(self, text: str) -> None:
@@ -163,7 +169,7 @@ class Context:
 
     async def call(self, tool: str, input: Mapping[str, Any] | None = None) -> Result:
         """Call another of the session's tools, through the same checks and journal."""
-        return await self._owner.calls.call(tool, input or {}, caller=self._call)
+        return await self._call.call(tool, input or {})
 
     async def ask_model(
         self, prompt: str | Sequence[Message], *, instructions: str = ""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from ._errors import TurnStopped
 from ._messages import Media, Message, ToolCall
 from ._models import DeltaKind, Model, ModelResponse
 from ._placement import Grants
@@ -43,6 +44,13 @@ class TurnContext:
     def __init__(self, owner: Owner) -> None:
         assert owner.state.turn is not None
         self._owner, self._turn = owner, owner.state.turn
+
+    @property
+    def _acting(self) -> Owner:
+        # A loop's own tasks, such as a gateway's requests, can outlast the turn.
+        if self._owner.state.turn is not self._turn or not self._owner.turns.accepting:
+            raise TurnStopped("turn_over", "The turn has stopped.")
+        return self._owner
 
     @property
     def session_id(self) -> str:
@@ -115,7 +123,7 @@ class TurnContext:
 
         The answer and the results join the transcript. A failed request raises `ModelError`.
         """
-        return await self._owner.turns.step(
+        return await self._acting.turns.step(
             self.tools if tools is None else tools, max_output_tokens
         )
 
@@ -135,8 +143,8 @@ class TurnContext:
         any that the last step left are closed as not run.
         """
         if purpose == "step":
-            await self._owner.turns.drop_unanswered("The loop went on without running it.")
-        return await self._owner.asking.ask(
+            await self._acting.turns.drop_unanswered("The loop went on without running it.")
+        return await self._acting.asking.ask(
             purpose, messages, instructions, tools, max_output_tokens, on_delta
         )
 
@@ -145,7 +153,7 @@ class TurnContext:
 
         If it needs an approval, this raises `TurnStopped`; running siblings still finish.
         """
-        return await self._owner.calls.answer(call)
+        return await self._acting.calls.answer(call)
 
     async def call(
         self,
@@ -159,7 +167,7 @@ class TurnContext:
 
         A call with a `key` happens once in the session, across crashes too.
         """
-        calls = self._owner.calls
+        calls = self._acting.calls
         return await calls.call(tool, input or {}, key=key, timeout=timeout, origin="loop")
 
     async def note(self, text: str = "") -> Message | None:
@@ -167,11 +175,11 @@ class TurnContext:
 
         `step` does this by itself. Use it between steps only.
         """
-        return self._owner.turns.note(text)
+        return self._acting.turns.note(text)
 
     async def compact(self, summary: str, keep: int) -> None:
         """Replace the transcript with a user message and its last `keep` messages."""
-        await self._owner.turns.compact(summary, keep)
+        await self._acting.turns.compact(summary, keep)
 
     async def emit(self, kind: str, data: Mapping[str, Any] | None = None) -> None:
         """Commit an event of the loop's own."""

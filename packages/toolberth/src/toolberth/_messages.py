@@ -30,6 +30,9 @@ class Media(Record):
     def of(cls, content: bytes, media_type: str, name: str | None = None) -> Self:
         return cls(media_type=media_type, blob=digest(content), name=name, content=content)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Media) and self.model_dump() == other.model_dump()
+
 
 class Reasoning(Record):
     """With `opaque` set (a signature, say) it is stored and sent back unchanged, never masked."""

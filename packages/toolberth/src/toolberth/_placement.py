@@ -66,6 +66,7 @@ class Placed:
     timeout: float | None = None
     settings: Settings | None = None
     grants: Grants | None = None
+    brought: bool = False
 
 
 class Placements:
@@ -92,7 +93,12 @@ class Placements:
             if with_reader and self._reader.name not in self.by_name:
                 placed.append(self._reader)
             self._offered[with_reader] = tuple(
-                each.tool.definition.model_copy(update={"name": each.name, "extra": {}})
+                each.tool.definition.model_copy(
+                    update={
+                        "name": each.name,
+                        "extra": {"brought_by": each.environment} if each.brought else {},
+                    }
+                )
                 for each in placed
             )
         return self._offered[with_reader]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import pydantic_core
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo
@@ -26,6 +26,11 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, defer_build=True, extra="forbid", arbitrary_types_allowed=True
     )
+
+    @classmethod
+    def parse(cls, value: object, where: str) -> Self:
+        """Validate a table, or raise a `ConfigError` that begins with `where` and names the key."""
+        return parse(cls, value, where)
 
 
 def _anchor(path: Path, info: ValidationInfo) -> Path:

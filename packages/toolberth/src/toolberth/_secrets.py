@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from pydantic_core import from_json
+
 from ._records import dumps
 
 SHORTEST = 6
@@ -63,14 +65,19 @@ class Secrets:
     def _overlap(self, matches: Callable[[str, int], bool]) -> int:
         return max((n for s in self._masks for n in range(1, len(s)) if matches(s, n)), default=0)
 
-    def _appear_in(self, encoded: bytes) -> bool:
-        return any(secret in encoded for secret in self._encoded)
+    def _mask_encoded(self, encoded: bytes, *, spare_signed: bool = False) -> bytes:
+        if not any(secret in encoded for secret in self._encoded):
+            return encoded
 
-    def _mask_json(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self.mask(value)
-        if isinstance(value, list):
-            return [self._mask_json(item) for item in value]
-        if isinstance(value, dict):
-            return {self.mask(key): self._mask_json(item) for key, item in value.items()}
-        return value
+        def walk(value: Any) -> Any:
+            if isinstance(value, str):
+                return self.mask(value)
+            if isinstance(value, list):
+                return [walk(item) for item in value]
+            if not isinstance(value, dict):
+                return value
+            if spare_signed and value.get("type") == "reasoning" and value.get("opaque"):
+                return value
+            return {self.mask(key): walk(item) for key, item in value.items()}
+
+        return dumps(walk(from_json(encoded)))

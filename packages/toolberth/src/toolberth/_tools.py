@@ -31,7 +31,11 @@ class Subject:
 
 
 class ToolDefinition(Record):
-    """A tool as a model sees it. `extra` is for the environment that discovered it."""
+    """A tool as a model sees it.
+
+    An environment can keep its own notes in `extra`. In a session's list of tools, `extra` has
+    only `brought_by`, for a tool that an environment brought.
+    """
 
     name: str
     description: str = ""

@@ -1,0 +1,185 @@
+"""The lifetimes of a session's environments, which its children share."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from ._environments import Berth, Environment, Instance
+from ._errors import ConfigError, ToolberthError, ToolError
+from ._messages import digest
+from ._records import parse
+from ._results import Result
+from ._state import EnvironmentRecord
+
+if TYPE_CHECKING:
+    from ._owner import Owner
+
+log = logging.getLogger("toolberth")
+
+
+class Berths:
+    def __init__(self, owner: Owner, given: Mapping[str, Environment]) -> None:
+        self._owner = owner
+        self.settings = dict(given)
+        self._instances: dict[str, Instance] = {}
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._starting: dict[str, asyncio.Task[Instance]] = {}
+        self._in_turn: set[str] = set()
+
+    @property
+    def records(self) -> dict[str, EnvironmentRecord]:
+        return self._owner.state.environments
+
+    def environment(self, name: str) -> Environment:
+        """As the operator has it registered now; failing that, as it was journaled."""
+        if name not in self.settings:
+            runtime, record = self._owner.runtime, self.records[name]
+            registered = runtime.environments.get(record.registered or "")
+            try:
+                if registered is None or registered.kind != record.kind:
+                    kind = runtime.plugins.environments.need(record.kind)
+                    registered = parse(kind, record.settings, f'Environment "{name}"')
+            except ConfigError as error:
+                raise ToolError("environment_unavailable", str(error)) from None
+            self.settings[name] = registered
+        return self.settings[name]
+
+    def has_receipts(self, name: str) -> bool:
+        try:
+            return self.environment(name).receipts
+        except ToolError:
+            return False
+
+    def reference(self, name: str) -> str:
+        """A name that a reset makes stale."""
+        return f"{name}#{self.records[name].generation if name in self.records else 1}"
+
+    def resource(self, name: str) -> str:
+        uid = self._owner.state.plan.uid
+        return f"toolberth-{uid}-{digest(self.reference(name).encode())[:12]}"
+
+    def is_running(self, name: str) -> bool:
+        return name in self._instances
+
+    async def instance(self, name: str, *, explicit: bool = False) -> Instance:
+        instance = self._instances.get(name)
+        if instance and (self._owner.state.turn is None or name in self._in_turn):
+            return instance
+        # In a task of its own: other calls wait for the same start, so none may cancel it.
+        if name not in self._starting:
+            task = self._starting[name] = asyncio.create_task(self._prepare(name, explicit))
+            task.add_done_callback(lambda _: self._prepared(name))
+        return await asyncio.shield(self._starting[name])
+
+    def _prepared(self, name: str) -> None:
+        task = self._starting.pop(name)
+        if not task.cancelled():
+            task.exception()  # All who waited may have been cancelled.
+
+    async def _prepare(self, name: str, explicit: bool) -> Instance:
+        async with self._locks[name]:
+            instance = self._instances.get(name) or await self._start(name, explicit)
+            turn = self._owner.state.turn
+            if turn and name not in self._in_turn:
+                await instance.turn_started(turn.number)
+                self._in_turn.add(name)
+            return instance
+
+    async def _start(self, name: str, explicit: bool) -> Instance:
+        recorder, record = self._owner.recorder, self.records[name]
+        if record.status in ("lost", "removing", "removed"):
+            how = "lost" if record.status == "lost" else "removed"
+            message = f'Environment "{name}" was {how}, with its files. Reset it to get a new one.'
+            raise ToolError("environment_lost", message)
+        environment = self.environment(name)
+        if environment.lifecycle == "manual" and not (explicit or record.existing):
+            raise ToolError("not_started", f'Environment "{name}" is manual. Set it up first.')
+        named = {"environment": name, "kind": environment.kind, "resource": self.resource(name)}
+        try:
+            await recorder.commit("environment.starting", named)
+            instance = await environment.start(Berth(self._owner, name))
+        except asyncio.CancelledError:
+            if not recorder.failure:
+                recorder.stage("environment.failed", named | {"reason": "The session closed."})
+            raise
+        except Exception as error:
+            reason = str(error) if isinstance(error, ToolberthError) else repr(error)
+            failure = ToolError("environment_unavailable", f'"{name}" did not start: {reason}')
+            failure = error if isinstance(error, ToolError) else failure
+            verb = "lost" if failure.code == "environment_lost" else "failed"
+            await recorder.commit(f"environment.{verb}", named | {"reason": failure.message})
+            raise failure from None
+        self._instances[name] = instance
+        await recorder.commit("environment.started", named)
+        return instance
+
+    async def settled(self, name: str, call_id: str, result: Result) -> None:
+        instance = self._instances.get(name)
+        if instance is None:
+            return
+        instance.settled(call_id)
+        if result.error and result.error.code == "environment_lost":
+            lost = {"environment": name, "reason": result.error.message}
+            self._owner.recorder.stage("environment.lost", lost)
+            await self._close(name)
+            await self._owner.recorder.flush()
+
+    async def turn_finished(self, number: int) -> None:
+        while self._in_turn:
+            name = self._in_turn.pop()
+            try:
+                if instance := self._instances.get(name):
+                    await instance.turn_finished(number)
+            except Exception as error:
+                self._owner.recorder.check()
+                log.warning('Environment "%s" failed at the end of a turn: %s', name, error)
+
+    async def _close(self, name: str) -> None:
+        self._in_turn.discard(name)
+        if instance := self._instances.pop(name, None):
+            try:
+                await instance.close()
+            except Exception as error:
+                log.warning('Environment "%s" did not close cleanly: %s', name, error)
+
+    async def detach(self) -> None:
+        starting = list(self._starting.values())
+        for task in starting:
+            task.cancel()
+        await asyncio.gather(*starting, return_exceptions=True)
+        names = list(self._instances)
+        await asyncio.gather(*map(self._close, names))
+        for name in names:
+            if not self._owner.recorder.failure:
+                self._owner.recorder.stage("environment.detached", {"environment": name})
+
+    async def remove(self, name: str) -> None:
+        async with self._locks[name]:
+            await self._remove(name)
+
+    async def reset(self, name: str) -> None:
+        async with self._locks[name]:
+            await self._remove(name)
+            await self._owner.recorder.commit("environment.reset", {"environment": name})
+
+    async def _remove(self, name: str) -> None:
+        recorder, record = self._owner.recorder, self.records[name]
+        if record.status == "removed":
+            return
+        if record.resource:
+            environment = self.environment(name)
+            if record.status != "removing":
+                await recorder.commit("environment.removing", {"environment": name})
+            await self._close(name)
+            try:
+                await environment.remove(Berth(self._owner, name))
+            except ToolberthError:
+                raise
+            except Exception as error:
+                message = f'Environment "{name}" could not be removed: {error!r}'
+                raise ToolError("environment_unavailable", message) from error
+        await recorder.commit("environment.removed", {"environment": name})

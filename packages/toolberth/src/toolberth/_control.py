@@ -1,0 +1,157 @@
+"""Control of a session's environments, within grants."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from ._errors import ToolError, suggest
+from ._placement import Grants, Placed
+from ._records import Record
+from ._results import Result
+
+if TYPE_CHECKING:
+    from ._call import Call
+    from ._owner import Owner
+
+
+class EnvironmentInfo(Record):
+    """`status` is `new`, `running`, `stopped`, `failed` or `lost`."""
+
+    ref: str
+    """Names this very instance: after a reset or a delete it reaches nothing."""
+    name: str
+    kind: str
+    status: str
+    description: str
+    template: str | None = None
+
+
+class Environments:
+    """Methods take a `ref`, and raise `ToolError` outside the grants.
+
+    `session.environments` is the application's own: it has every grant, and takes names too.
+    """
+
+    def __init__(self, owner: Owner, grants: Grants | None, caller: Call | None = None) -> None:
+        self._owner, self._berths, self._caller = owner, owner.berths, caller
+        self._unbounded = grants is None
+        runtime = owner.runtime
+        self.grants = grants or Grants(
+            environments=tuple(self._berths.records),
+            templates=tuple(runtime.environments),
+            tools=tuple(runtime.tools),
+            max_instances=1000,
+        )
+
+    def list(self) -> list[EnvironmentInfo]:
+        return [
+            self._describe(name)
+            for name, record in self._berths.records.items()
+            if self._is_granted(name) and (record.status != "removed" or not record.template)
+        ]
+
+    def templates(self) -> dict[str, str]:
+        """What can be created, with a description of each."""
+        registered = self._owner.runtime.environments
+        return {n: registered[n].describe() for n in self.grants.templates if n in registered}
+
+    def inspect(self, ref: str) -> EnvironmentInfo:
+        return self._describe(self._resolve(ref))
+
+    async def create(self, template: str) -> EnvironmentInfo:
+        """Add an instance of a template. It starts on first use, unless it is manual."""
+        if template not in self.templates():
+            raise ToolError(
+                "denied", f'No template "{template}". {suggest(template, self.templates())}'
+            )
+        records = self._berths.records
+        made = [record for record in records.values() if record.template]
+        if sum(record.status != "removed" for record in made) >= self.grants.max_instances:
+            message = f"The limit of {self.grants.max_instances} instances is reached. Delete one."
+            raise ToolError("limit_reached", message)
+        # A dot cannot be in an operator's name, and a number is never used twice.
+        name = f"{template}.{len(made) + 1}"
+        environment = self._owner.runtime.environments[template]
+        added = {"environment": name, "template": template, "kind": environment.kind}
+        await self._owner.root.recorder.commit(
+            "environment.added", added | {"settings": environment}
+        )
+        return self._describe(name)
+
+    async def start(self, ref: str) -> EnvironmentInfo:
+        name = self._resolve(ref)
+        await self._berths.instance(name, explicit=True)
+        return self._describe(name)
+
+    async def call(self, ref: str, tool: str, input: Mapping[str, Any]) -> Result:
+        name = self._resolve(ref)
+        found = self._owner.runtime.tools.get(tool) if tool in self.grants.tools else None
+        if found is None:
+            raise ToolError(
+                "denied", f'"{tool}" is not granted. {suggest(tool, self.grants.tools)}'
+            )
+        for need in found.needs:
+            if not self._berths.environment(name).offers(need):
+                raise ToolError("denied", f'{tool} needs a {need.__name__}; "{name}" has none.')
+        settings = found.settings_type() if found.settings_type else None
+        placed = Placed(tool, found, name, settings=settings)
+        if self._caller:
+            return await self._caller.call(placed, input)
+        calls = self._owner.calls
+        return await calls.call(placed, input, origin="application" if self._unbounded else "loop")
+
+    async def reset(self, ref: str) -> EnvironmentInfo:
+        """Remove the environment with its files, and put a new one in its place."""
+        name = await self._vacate(ref)
+        await self._berths.reset(name)
+        return self._describe(name)
+
+    async def delete(self, ref: str) -> None:
+        await self._berths.remove(await self._vacate(ref))
+
+    async def _vacate(self, ref: str) -> str:
+        name = self._resolve(ref)
+        for owner in self._owner.root.family():
+            await owner.calls.stop(
+                "cancelled",
+                lambda call: call.placed.environment == name and call is not self._caller,
+            )
+        return self._resolve(ref)
+
+    def _is_granted(self, name: str) -> bool:
+        record = self._berths.records[name]
+        if record.template:
+            return record.registered in self.grants.templates
+        return name in self.grants.environments
+
+    def _resolve(self, ref: str) -> str:
+        self._owner.check_open()
+        name = ref.partition("#")[0]
+        if name not in self._berths.records or not self._is_granted(name):
+            known = [each.ref for each in self.list()]
+            raise ToolError("not_found", f'No environment "{ref}". {suggest(ref, known)}')
+        record = self._berths.records[name]
+        current = ref == self._berths.reference(name) or (self._unbounded and ref == name)
+        if not current or (record.template and record.status == "removed"):
+            message = f'"{ref}" is not the ref of a present instance. List the environments.'
+            raise ToolError("stale_reference", message)
+        return name
+
+    def _describe(self, name: str) -> EnvironmentInfo:
+        record = self._berths.records[name]
+        statuses = {"new": "new", "failed": "failed", "lost": "lost", "removed": "lost"}
+        try:
+            description = self._berths.environment(name).describe()
+        except ToolError as error:
+            description = error.message
+        return EnvironmentInfo(
+            ref=self._berths.reference(name),
+            name=name,
+            kind=record.kind,
+            status="running"
+            if self._berths.is_running(name)
+            else statuses.get(record.status, "stopped"),
+            description=description,
+            template=record.registered if record.template else None,
+        )

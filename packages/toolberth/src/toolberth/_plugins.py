@@ -1,0 +1,155 @@
+"""Finding plugins, and looking up what they register by name."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import pluggy
+from pydantic import BaseModel
+
+from . import _hookspecs
+from ._environments import Environment
+from ._errors import ConfigError, suggest
+from ._hookspecs import Command
+from ._loops import Loop
+from ._records import parse
+from ._tools import Tool
+
+log = logging.getLogger("toolberth")
+
+T = TypeVar("T")
+
+
+@dataclass
+class Plugin:
+    package: str
+    version: str = ""
+    error: str | None = None
+
+
+class Registry(dict[str, T], Generic[T]):
+    """Things by name. A name that two packages claim is kept out, and fails when it is used."""
+
+    def __init__(self, noun: str, package_prefix: str, plugins: list[Plugin]) -> None:
+        self._noun, self._prefix, self._plugins = noun, package_prefix, plugins
+        self.claims: dict[str, list[str]] = {}
+        """The packages that claim each name."""
+
+    def add(self, name: str, value: T, package: str) -> None:
+        self.claims.setdefault(name, []).append(package)
+        if len(self.claims[name]) == 1:
+            self[name] = value
+        else:
+            self.pop(name, None)
+
+    def problem(self, name: str) -> str:
+        if name in self.claims:
+            packages = " and ".join(self.claims[name])
+            return f'The {self._noun} "{name}" is claimed by {packages}. Uninstall one.'
+        hint = suggest(name, self)
+        if self._prefix and not hint.startswith("Did"):
+            hint = f"Install {self._prefix}{name.replace('_', '-')}. {hint}"
+        broken = [f" {p.package} failed to load: {p.error}" for p in self._plugins if p.error]
+        return f'No {self._noun} "{name}". {hint}{"".join(broken)}'
+
+    def need(self, name: str) -> T:
+        if name not in self:
+            raise ConfigError(self.problem(name))
+        return self[name]
+
+
+class Plugins:
+    """The installed plugins, and any others that are given as modules or objects."""
+
+    def __init__(self, others: Iterable[object] = ()) -> None:
+        self._manager = pluggy.PluginManager("toolberth")
+        self._manager.add_hookspecs(_hookspecs)
+        self.hook: Any = self._manager.hook
+        self.all: list[Plugin] = []
+        self._by_key: dict[str, Plugin] = {}
+        for package, version, load in _entry_points():
+            self._register(Plugin(package, version), load)
+        for other in others:
+            plugin = Plugin(getattr(other, "__name__", type(other).__name__))
+            self._register(plugin, lambda other=other: other)  # type: ignore[misc]
+            if plugin.error:
+                raise ConfigError(f"Plugin {plugin.package}: {plugin.error}")
+
+    def _register(self, plugin: Plugin, load: Callable[[], object]) -> None:
+        key = f"{plugin.package}:{len(self.all)}"
+        self.all.append(plugin)
+        self._by_key[key] = plugin
+        try:
+            module = load()
+            if not self._manager.is_registered(module):
+                self._manager.register(module, key)
+                self._manager.check_pending()
+        except (Exception, SystemExit) as error:
+            self._manager.unregister(name=key)
+            self._failed(plugin, error)
+
+    def _failed(self, plugin: Plugin, error: BaseException) -> None:
+        plugin.error = f"{type(error).__name__}: {error}"
+        log.warning("Plugin %s failed to load: %s", plugin.package, plugin.error)
+
+    def _collect(self, hook: Any, noun: str, prefix: str, by: str | None) -> Registry[Any]:
+        registry: Registry[Any] = Registry(noun, prefix, self.all)
+        for implementation in hook.get_hookimpls():
+            plugin = self._by_key[implementation.plugin_name]
+            try:
+                found = implementation.function()
+                named = [(getattr(each, by), each) for each in found] if by else found.items()
+            except Exception as error:
+                self._failed(plugin, error)
+                continue
+            for name, value in named:
+                registry.add(name, value, plugin.package)
+        return registry
+
+    @cached_property
+    def tools(self) -> Registry[Tool]:
+        return self._collect(self.hook.toolberth_tools, "tool", "toolberth-tool-", "name")
+
+    @cached_property
+    def environments(self) -> Registry[type[Environment]]:
+        hook = self.hook.toolberth_environments
+        return self._collect(hook, "environment kind", "toolberth-env-", "kind")
+
+    @cached_property
+    def loops(self) -> Registry[type[Loop]]:
+        return self._collect(self.hook.toolberth_loops, "loop", "toolberth-loop-", "name")
+
+    @cached_property
+    def commands(self) -> Registry[Command]:
+        return self._collect(self.hook.toolberth_commands, "command", "", "name")
+
+    @cached_property
+    def sections(self) -> Registry[type[BaseModel]]:
+        return self._collect(self.hook.toolberth_options, "section", "toolberth-", None)
+
+    def parse_options(
+        self, options: Mapping[str, Any], where: str, folder: Path | None = None
+    ) -> dict[str, Any]:
+        """Validate sections. One whose plugin is missing is an error, so no rule is skipped."""
+        return {
+            name: parse(self.sections.need(name), value, f"{where}, [{name}]", folder)
+            for name, value in options.items()
+        }
+
+
+@cache
+def _entry_points() -> list[tuple[str, str, Callable[[], object]]]:
+    from importlib.metadata import entry_points
+
+    found = []
+    for entry in entry_points(group="toolberth"):
+        # The folder's name, because parsing each package's metadata would slow every start.
+        stem = getattr(getattr(entry.dist, "_path", None), "stem", "") or entry.module
+        package, _, version = stem.partition("-")
+        found.append((package.replace("_", "-"), version, entry.load))
+    return sorted(found, key=lambda each: each[0])

@@ -1,0 +1,236 @@
+"""`Journal` and `Writer` over the scribe, the locks and a connection for reading."""
+
+import asyncio
+import json
+import os
+import sqlite3
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from .._errors import JournalError, SessionBusy, SessionExists
+from .._journal import Entry, Journal, SessionInfo, Writer
+from .._results import Event
+from . import queries, schema
+from .locks import LockFile
+from .scribe import Mail, Scribe, insert, transaction
+
+T = TypeVar("T")
+
+FOLLOW_POLL_SECONDS = 0.1
+
+
+class SQLiteJournal(Journal):
+    """A journal in one file on a local disk, which any number of processes can share."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = path = Path(path).expanduser().resolve()
+        self.paths = [path.with_name(path.name + end) for end in ("", "-wal", "-shm", "-lock")]
+        self._writers: dict[int, _Writer] = {}
+        self._followers: dict[str, set[asyncio.Future[None]]] = {}
+        self._reading = threading.Lock()
+        self._is_open = False
+
+    async def open(self) -> None:
+        try:
+            db = await asyncio.to_thread(self._connect)
+        except (sqlite3.Error, OSError) as error:
+            raise schema.translate(self._path, error) from None
+        self._scribe, self._is_open = Scribe(self._path, db, self._deliver), True
+
+    def _connect(self) -> sqlite3.Connection:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        if self._path.is_dir():
+            raise JournalError(f"The journal {self._path} is a folder. Name a file in it.")
+        self._locks = LockFile.open(self.paths[-1])
+        try:
+            with self._locks.setting_up():
+                db, self.id = schema.open_for_writing(self._path)
+            self._reader = schema.connect(self._path)
+        except BaseException:
+            self._locks.close()
+            raise
+        return db
+
+    async def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            await self._scribe.stop()
+            with self._reading:
+                self._reader.close()
+            while self._writers:
+                self._locks.release(self._writers.popitem()[0])
+            self._locks.close()
+
+    async def _read(self, query: Callable[..., T], *arguments: Any) -> T:
+        def run() -> T:
+            with self._reading:
+                self._reader.execute("BEGIN")  # One snapshot for all its statements.
+                try:
+                    return query(self._reader, *arguments)
+                finally:
+                    self._reader.rollback()
+
+        if not self._is_open:
+            raise JournalError(f"The journal {self._path} is not open.")
+        try:
+            return await asyncio.to_thread(run)
+        except (sqlite3.Error, ValueError) as error:
+            raise schema.translate(self._path, error) from None
+
+    async def create(
+        self,
+        session: str,
+        entries: Sequence[Entry],
+        *,
+        metadata: Mapping[str, Any],
+        parent: str | None = None,
+        base: tuple[str, int] | None = None,
+    ) -> Writer:
+        base_id, base_seq = base or (None, 0)
+
+        def work(db: sqlite3.Connection) -> tuple[int, int]:
+            with transaction(db):
+                base_number = queries.number_of(db, base_id) if base_id else None
+                row = session, json.dumps(metadata), entries[0].time, parent
+                try:
+                    number = db.execute(
+                        "INSERT INTO sessions VALUES (NULL, ?, 'idle', ?, ?, ?, ?, ?, ?)",
+                        (*row, base_number, base_id, base_seq),
+                    ).lastrowid
+                except sqlite3.IntegrityError:
+                    raise SessionExists(f'Session "{session}" exists already.') from None
+                assert number
+                insert(db, [(number, entry) for entry in entries])
+            return self._take(db, session)
+
+        return await self._own(session, work)
+
+    async def acquire(self, session: str) -> Writer:
+        return await self._own(session, lambda db: self._take(db, session))
+
+    def _take(self, db: sqlite3.Connection, session: str) -> tuple[int, int]:
+        number = queries.number_of(db, session)
+        if not self._locks.take(number):
+            raise SessionBusy(
+                f'Session "{session}" is open elsewhere. Close it there, wait, or only read it.'
+            )
+        try:
+            if queries.number_of(db, session) != number:  # Its last owner was deleting it.
+                raise SessionBusy(f'Session "{session}" is being replaced.')
+            self._scribe.failed.pop(number, None)
+            return number, queries.last_seq(db, number)
+        except BaseException:
+            self._locks.release(number)
+            raise
+
+    async def _own(
+        self, session: str, take: Callable[[sqlite3.Connection], tuple[int, int]]
+    ) -> Writer:
+        taking = self._scribe.do(take)
+        try:
+            number, last_seq = await asyncio.shield(taking)
+        except asyncio.CancelledError:
+            taking.add_done_callback(self._hand_back)
+            raise
+        writer = self._writers[number] = _Writer(self, session, number, last_seq)
+        return writer
+
+    def _hand_back(self, taking: asyncio.Future[tuple[int, int]]) -> None:
+        if not taking.exception():
+            self._locks.release(taking.result()[0])
+
+    async def read(
+        self, session: str, after: int = 0, limit: int = 1000, kind: str = ""
+    ) -> list[Event]:
+        return await self._read(queries.read, session, after, limit, kind)
+
+    async def wait(self, session: str, after: int) -> None:
+        # Commits of this process wake us at once; those of others are polled for.
+        woken = asyncio.get_running_loop().create_future()
+        followers = self._followers.setdefault(session, set())
+        followers.add(woken)
+        try:
+            await asyncio.wait([woken], timeout=FOLLOW_POLL_SECONDS)
+        finally:
+            followers.discard(woken)
+            if not followers and self._followers.get(session) is followers:
+                del self._followers[session]
+
+    def _wake(self, session: str) -> None:
+        for woken in self._followers.pop(session, ()):
+            woken.set_result(None)
+
+    async def sessions(self, session: str | None = None) -> list[SessionInfo]:
+        return await self._read(queries.sessions, session)
+
+    async def blob(self, hash: str) -> bytes:
+        return await self._read(queries.blob, hash)
+
+    async def post(self, session: str, message: Mapping[str, Any]) -> None:
+        def work(db: sqlite3.Connection) -> None:
+            row = queries.number_of(db, session), json.dumps(message)
+            db.execute("INSERT INTO inbox VALUES (NULL, ?, ?)", row)
+
+        await self._scribe.do(work)
+
+    def _deliver(self, mail: Mail) -> None:
+        for id, number, message in mail:
+            writer = self._writers.get(number)
+            if writer and writer.on_mail and id > writer.delivered:
+                writer.delivered = id
+                writer.on_mail(id, json.loads(message))
+
+    async def check(self) -> None:
+        await self._read(schema.check)
+
+    async def compact(self) -> None:
+        def work(db: sqlite3.Connection) -> None:
+            if db.execute("PRAGMA freelist_count").fetchone()[0]:
+                db.execute("VACUUM")
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+        await self._scribe.do(work)
+
+
+class _Writer(Writer):
+    def __init__(self, journal: SQLiteJournal, session: str, number: int, last_seq: int) -> None:
+        self._journal, self._session, self._number = journal, session, number
+        self.token = last_seq
+        self.on_mail: Callable[[int, dict[str, Any]], None] | None = None
+        self.delivered = 0
+        self._released = False
+
+    def append(self, entries: Sequence[Entry]) -> asyncio.Future[None]:
+        journal = self._journal
+        if self._released:
+            refused = asyncio.get_running_loop().create_future()
+            refused.set_exception(JournalError(f'Session "{self._session}" is no longer owned.'))
+            return refused
+        done = journal._scribe.append(self._number, entries)
+        if self._session in journal._followers:
+            done.add_done_callback(lambda _: journal._wake(self._session))
+        return done
+
+    def listen(self, on_mail: Callable[[int, dict[str, Any]], None]) -> None:
+        self.on_mail = on_mail
+
+    async def inbox(self) -> list[tuple[int, dict[str, Any]]]:
+        query = "SELECT id, message FROM inbox WHERE session = ? ORDER BY id"
+        rows = await self._journal._read(lambda db: db.execute(query, (self._number,)).fetchall())
+        return [(id, json.loads(message)) for id, message in rows]
+
+    async def delete(self) -> None:
+        def work(db: sqlite3.Connection) -> None:
+            with transaction(db):
+                queries.delete(db, self._number)
+
+        await self._journal._scribe.do(work)
+
+    async def release(self) -> None:
+        journal, self._released = self._journal, True
+        if journal._is_open and journal._writers.get(self._number) is self:
+            del journal._writers[self._number]
+            # Through the queue, so that the lock outlasts the appends ahead of it.
+            await asyncio.shield(journal._scribe.do(lambda _: journal._locks.release(self._number)))

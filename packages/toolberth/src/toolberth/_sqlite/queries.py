@@ -1,0 +1,113 @@
+"""The journal's SQL, apart from appending."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+
+from pydantic_core import from_json
+
+from .._errors import JournalError, SessionNotFound
+from .._journal import SessionInfo
+from .._results import Event
+
+LAST_SEQ = 2**32 - 1
+
+
+def number_of(db: sqlite3.Connection, session: str) -> int:
+    row = db.execute("SELECT number FROM sessions WHERE id = ?", (session,)).fetchone()
+    if row is None:
+        raise SessionNotFound(f'No session "{session}".')
+    return int(row[0])
+
+
+def last_seq(db: sqlite3.Connection, number: int) -> int:
+    query = "SELECT max(id) FROM events WHERE id BETWEEN ? AND ?"
+    [(last,)] = db.execute(query, (number << 32, number << 32 | LAST_SEQ))
+    return int(last or 0) & LAST_SEQ
+
+
+def _stretches(db: sqlite3.Connection, number: int | None) -> Iterator[tuple[int, int]]:
+    """The sessions that hold this one's history, newest first, with the last `seq` of each."""
+    last = LAST_SEQ
+    while number is not None:
+        yield number, last
+        query = "SELECT base, base_seq FROM sessions WHERE number = ?"
+        [(number, base_seq)] = db.execute(query, (number,))
+        last = min(last, base_seq)
+
+
+def read(db: sqlite3.Connection, session: str, after: int, limit: int, kind: str) -> list[Event]:
+    events: list[Event] = []
+    after = max(0, min(after, LAST_SEQ))
+    for number, last in reversed(list(_stretches(db, number_of(db, session)))):
+        rows = db.execute(
+            "SELECT id, time, kind, data, blobs FROM events"
+            " WHERE id > ? AND id <= ? AND substr(kind, 1, ?) = ? ORDER BY id LIMIT ?",
+            (number << 32 | after, number << 32 | last, len(kind), kind, limit - len(events)),
+        )
+        events += [
+            Event(
+                session=session,
+                seq=id & LAST_SEQ,
+                time=time,
+                kind=kind,
+                data=from_json(data),
+                blobs=json.loads(blobs) if blobs else (),
+            )
+            for id, time, kind, data, blobs in rows
+        ]
+    return events
+
+
+def sessions(db: sqlite3.Connection, session: str | None) -> list[SessionInfo]:
+    rows = db.execute(
+        "SELECT s.id, status, metadata, created, time, e.id, parent, base_id, base_seq"
+        " FROM sessions s JOIN events e ON e.id = (SELECT max(id) FROM events"
+        f"   WHERE id BETWEEN number << 32 AND number << 32 | {LAST_SEQ})"
+        f" WHERE s.id {'IS NOT' if session is None else '='} ? ORDER BY number DESC",
+        (session,),
+    )
+    return [
+        SessionInfo(
+            id=id,
+            status=status,
+            metadata=json.loads(metadata),
+            created=created,
+            updated=updated,
+            last_seq=last & LAST_SEQ,
+            parent=parent,
+            base=(base, base_seq) if base else None,
+        )
+        for id, status, metadata, created, updated, last, parent, base, base_seq in rows
+    ]
+
+
+def blob(db: sqlite3.Connection, hash: str) -> bytes:
+    row = db.execute("SELECT content FROM blobs WHERE hash = ?", (hash,)).fetchone()
+    if row is None:
+        raise JournalError(f"The journal has no blob {hash}.")
+    return bytes(row[0])
+
+
+def delete(db: sqlite3.Connection, number: int) -> None:
+    """Drop the session's name, and then all events up its line that no fork needs."""
+    db.execute("UPDATE sessions SET id = NULL, metadata = '{}' WHERE number = ?", (number,))
+    db.execute("DELETE FROM inbox WHERE session = ?", (number,))
+    for each, _ in list(_stretches(db, number)):
+        [(name,)] = db.execute("SELECT id FROM sessions WHERE number = ?", (each,))
+        if name is not None:
+            return
+        [(needed,)] = db.execute("SELECT max(base_seq) FROM sessions WHERE base = ?", (each,))
+        span = (each << 32 | (needed or 0), each << 32 | LAST_SEQ)
+        used = db.execute("SELECT hash FROM blob_uses WHERE event > ? AND event <= ?", span)
+        hashes = used.fetchall()
+        db.execute("DELETE FROM events WHERE id > ? AND id <= ?", span)
+        db.execute("DELETE FROM blob_uses WHERE event > ? AND event <= ?", span)
+        db.executemany(
+            "DELETE FROM blobs WHERE hash = ?"
+            " AND NOT EXISTS (SELECT 1 FROM blob_uses WHERE hash = blobs.hash)",
+            hashes,
+        )
+        if needed is not None:
+            return
+        db.execute("DELETE FROM sessions WHERE number = ?", (each,))

@@ -1,0 +1,108 @@
+"""The file's format, and opening it without harming one that is damaged, newer or not ours."""
+
+import os
+import secrets
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from .._errors import JournalError
+
+FORMAT_VERSION = 1
+APPLICATION_ID = 0x54_42_52_54
+CHECKED_AT_OPEN = 16 * 2**20
+"""A larger file takes too long to check whole at each start; its damage shows when it is read."""
+
+# An event's id is its session's number << 32 | its seq. One session's events then lie together
+# and in order, and a commit writes one page, with no index to update.
+SCHEMA = """
+CREATE TABLE journal (id TEXT NOT NULL);
+CREATE TABLE sessions (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT UNIQUE,  -- NULL once deleted, while a fork still needs its events
+    status TEXT NOT NULL,
+    metadata TEXT NOT NULL,
+    created REAL NOT NULL,
+    parent TEXT,
+    base INTEGER,
+    base_id TEXT,
+    base_seq INTEGER NOT NULL
+);
+CREATE INDEX sessions_by_base ON sessions (base) WHERE base IS NOT NULL;
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY, time REAL NOT NULL, kind TEXT NOT NULL, data TEXT NOT NULL, blobs TEXT
+);
+CREATE TABLE blobs (hash TEXT PRIMARY KEY, content BLOB NOT NULL);
+CREATE TABLE blob_uses (event INTEGER, hash TEXT, PRIMARY KEY (event, hash)) WITHOUT ROWID;
+CREATE INDEX blob_uses_by_hash ON blob_uses (hash);
+CREATE TABLE inbox (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, session INTEGER NOT NULL, message TEXT NOT NULL
+);
+"""
+
+
+def connect(path: Path, mode: str = "rw") -> sqlite3.Connection:
+    return sqlite3.connect(
+        f"{path.as_uri()}?mode={mode}",
+        uri=True,
+        timeout=60,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+
+
+def open_for_writing(path: Path) -> tuple[sqlite3.Connection, str]:
+    """The connection and the journal's id. The caller keeps other processes out meanwhile."""
+    if not path.exists():  # Not otherwise: closing a descriptor would drop SQLite's own locks.
+        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+    is_new = path.stat().st_size == 0 or _inspect(path)
+    db = connect(path)
+    try:
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA secure_delete = ON")
+        if is_new:
+            db.executescript(
+                f"BEGIN IMMEDIATE; {SCHEMA} INSERT INTO journal VALUES ('{secrets.token_hex(8)}');"
+                f"PRAGMA application_id = {APPLICATION_ID};"
+                f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+            )
+        return db, db.execute("SELECT id FROM journal").fetchone()[0]
+    except BaseException:
+        db.close()
+        raise
+
+
+def _inspect(path: Path) -> bool:
+    """Refuse a file that we must not write to, and tell whether it is still empty."""
+    # A rollback journal is left only by a crash while the file was being made, and undoing it
+    # takes a connection that can write.
+    half_made = path.with_name(f"{path.name}-journal").exists() and path.stat().st_size <= 4096
+    with closing(connect(path, "rw" if half_made else "ro")) as db:
+        [(owner,)] = db.execute("PRAGMA application_id")
+        [(version,)] = db.execute("PRAGMA user_version")
+        [(tables,)] = db.execute("SELECT count(*) FROM sqlite_master")
+        if not (owner or version or tables):
+            return True
+        if owner != APPLICATION_ID:
+            raise JournalError(f"{path} is a SQLite file, but not a Toolberth journal.")
+        if version > FORMAT_VERSION:
+            raise JournalError(
+                f"{path} has journal format {version}, from a newer Toolberth; this one reads up "
+                f"to {FORMAT_VERSION}. Upgrade Toolberth. The file was not changed."
+            )
+        if path.stat().st_size <= CHECKED_AT_OPEN:
+            check(db)
+    return False
+
+
+def check(db: sqlite3.Connection) -> None:
+    [(verdict,)] = db.execute("PRAGMA quick_check(1)")
+    if verdict != "ok":
+        raise sqlite3.DatabaseError(verdict)
+
+
+def translate(path: Path, error: Exception) -> JournalError:
+    if type(error) is sqlite3.DatabaseError or isinstance(error, ValueError):
+        return JournalError(f"The journal {path} is damaged ({error}). Restore it from a backup.")
+    return JournalError(f"Cannot use the journal {path}: {error}")

@@ -1,0 +1,166 @@
+"""The one thread that writes. Whatever queues up during a commit shares the next one."""
+
+import asyncio
+import contextlib
+import json
+import queue
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from .._errors import JournalError, ToolberthError
+from .._journal import Entry
+from .schema import translate
+
+T = TypeVar("T")
+
+MAIL_POLL_SECONDS = 0.1
+ROWS_PER_STATEMENT = 128
+
+
+class Append(NamedTuple):
+    number: int
+    entries: Sequence[Entry]
+    done: asyncio.Future[None]
+
+
+class Errand(NamedTuple):
+    work: Callable[[sqlite3.Connection], Any]
+    done: asyncio.Future[Any]
+
+
+Outcomes = list[tuple[asyncio.Future[Any], Any]]
+Mail = list[tuple[int, int, str]]
+
+
+class Scribe:
+    def __init__(self, path: Path, db: sqlite3.Connection, on_mail: Callable[[Mail], None]) -> None:
+        self._path, self._db, self._on_mail = path, db, on_mail
+        self._loop = asyncio.get_running_loop()
+        self._queue: queue.SimpleQueue[Append | Errand | None] = queue.SimpleQueue()
+        self._stopped = False
+        self.failed: dict[int, JournalError] = {}
+        """Sessions that lost a commit. Later ones must fail too, or they would leave a gap."""
+        self._thread = threading.Thread(target=self._run, name="toolberth-journal", daemon=True)
+        self._thread.start()
+
+    def append(self, number: int, entries: Sequence[Entry]) -> asyncio.Future[None]:
+        return self._submit(Append(number, entries, self._loop.create_future()))
+
+    def do(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
+        return self._submit(Errand(work, self._loop.create_future()))
+
+    def _submit(self, job: Append | Errand) -> asyncio.Future[Any]:
+        if self._stopped:
+            job.done.set_exception(JournalError(f"The journal {self._path} is closed."))
+        else:
+            self._queue.put(job)
+        return job.done
+
+    async def stop(self) -> None:
+        self._stopped = True
+        self._queue.put(None)
+        await asyncio.to_thread(self._thread.join)
+
+    def _run(self) -> None:
+        next_poll = 0.0
+        with contextlib.closing(self._db), contextlib.suppress(RuntimeError):  # The loop closed.
+            while True:
+                if time.monotonic() >= next_poll:
+                    next_poll = time.monotonic() + MAIL_POLL_SECONDS
+                    self._poll_mail()
+                try:
+                    jobs = [self._queue.get(timeout=MAIL_POLL_SECONDS)]
+                except queue.Empty:
+                    continue
+                while not self._queue.empty():
+                    jobs.append(self._queue.get())
+                outcomes = self._commit([job for job in jobs if isinstance(job, Append)])
+                outcomes += [(j.done, self._attempt(j.work)) for j in jobs if isinstance(j, Errand)]
+                self._loop.call_soon_threadsafe(_deliver, outcomes)
+                if jobs[-1] is None:
+                    return
+
+    def _poll_mail(self) -> None:
+        with contextlib.suppress(sqlite3.Error):  # The next commit reports what is wrong.
+            if mail := self._db.execute("SELECT id, session, message FROM inbox").fetchall():
+                self._loop.call_soon_threadsafe(self._on_mail, mail)
+
+    def _attempt(self, work: Callable[[sqlite3.Connection], Any]) -> Any:
+        try:
+            return work(self._db)
+        except ToolberthError as error:
+            return error
+        except Exception as error:
+            return translate(self._path, error)
+
+    def _commit(self, appends: list[Append]) -> Outcomes:
+        if not appends:
+            return []
+        error = next((self.failed[a.number] for a in appends if a.number in self.failed), None)
+        error = error or self._attempt(lambda db: _write(db, appends))
+        if error and len(appends) > 1:  # One session's trouble must not fail the others.
+            return [outcome for append in appends for outcome in self._commit([append])]
+        if error:
+            self.failed[appends[0].number] = error
+        return [(append.done, error) for append in appends]
+
+
+def _deliver(outcomes: Outcomes) -> None:
+    for future, outcome in outcomes:
+        if future.done():
+            continue
+        if isinstance(outcome, Exception):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)
+
+
+@contextlib.contextmanager
+def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    db.execute("BEGIN IMMEDIATE")
+    try:
+        yield
+        db.execute("COMMIT")
+    finally:
+        if db.in_transaction:
+            db.execute("ROLLBACK")
+
+
+def _write(db: sqlite3.Connection, appends: list[Append]) -> None:
+    rows = [(append.number, entry) for append in appends for entry in append.entries]
+    # Each statement has to win the interpreter's lock back from a busy event loop, so the usual
+    # commit is a single one.
+    if len(rows) <= ROWS_PER_STATEMENT and not any(e.blobs or e.status or e.mail for _, e in rows):
+        insert(db, rows)
+    else:
+        with transaction(db):
+            insert(db, rows)
+
+
+def insert(db: sqlite3.Connection, rows: Sequence[tuple[int, Entry]]) -> None:
+    for start in range(0, len(rows), ROWS_PER_STATEMENT):
+        values: list[object] = []
+        for number, entry in rows[start : start + ROWS_PER_STATEMENT]:
+            hashes = json.dumps(list(entry.blobs)) if entry.blobs else None
+            values += number << 32 | entry.seq, entry.time, entry.kind, entry.data.decode(), hashes
+        db.execute(_insert_statement(len(values) // 5), values)
+    for number, entry in rows:
+        if entry.blobs:
+            contents = [pair for pair in entry.blobs.items() if pair[1] is not None]
+            db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", contents)
+            uses = [(number << 32 | entry.seq, hash) for hash in entry.blobs]
+            db.executemany("INSERT INTO blob_uses VALUES (?, ?)", uses)
+        if entry.status:
+            db.execute("UPDATE sessions SET status = ? WHERE number = ?", (entry.status, number))
+        if entry.mail:
+            db.execute("DELETE FROM inbox WHERE id = ?", (entry.mail,))
+
+
+@cache
+def _insert_statement(rows: int) -> str:
+    return "INSERT INTO events VALUES " + ", ".join(["(?, ?, ?, ?, ?)"] * rows)
