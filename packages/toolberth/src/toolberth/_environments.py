@@ -119,6 +119,17 @@ class Berth:
         return record is not None and record.existing
 
     @property
+    def removing(self) -> bool:
+        """In `Instance.close`: `remove` follows, so there is nothing worth saving."""
+        record = self._owner.state.environments.get(self.name)
+        return record is not None and record.status == "removing"
+
+    @property
+    def suspending(self) -> bool:
+        """In `Instance.close`: open calls are being left for a later process to collect."""
+        return self._owner.suspending
+
+    @property
     def state(self) -> Mapping[str, Any]:
         """What `record` has stored for this resource."""
         record = self._owner.state.environments.get(self.name)
