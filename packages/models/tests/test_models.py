@@ -8,7 +8,6 @@ import subprocess
 import sys
 
 import pytest
-
 from toolberth import (
     ConfigError,
     Media,
@@ -141,8 +140,7 @@ async def test_images_and_failed_results_reach_the_wire(wire, vision, images):
 @pytest.mark.parametrize(
     ("arguments", "cut_off", "why"),
     [
-        ('{"path": "a', True, "token limit"),
-        ("", True, "token limit"),
+        ('{"path": "a', True, "not valid JSON"),
         ("{path: 1}", False, "not valid JSON"),
         ("[1]", False, "JSON object"),
     ],
@@ -153,6 +151,7 @@ async def test_broken_arguments_are_marked_and_can_be_sent_back(wire, arguments,
         result = result_of(first, status="error", text="Refused.")
         await ask(server.settings(wire), Message.user("Hello"), first.message, result)
     assert why in first.message.tool_calls[0].malformed
+    assert first.stop == ("length" if cut_off else "tool_calls")
     assert "path" not in json.dumps(server.requests[1].body)
 
 

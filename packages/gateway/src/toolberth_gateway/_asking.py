@@ -1,7 +1,6 @@
 """The model requests made for upstream, each attempt journaled."""
 
 import asyncio
-import itertools
 import random
 from collections.abc import Awaitable, Callable
 
@@ -58,14 +57,12 @@ class Asking:
 
     async def _retrying(self, ask: Callable[[], Awaitable[ModelResponse]]) -> ModelResponse:
         # Upstream's own retries are no use here: each has a different idea of what is worth one.
-        for attempt in itertools.count():
+        for attempt in range(self._retries):
             try:
                 return await ask()
             except ModelError as error:
-                if not error.retryable or attempt >= self._retries:
+                if not error.retryable:
                     raise
-                wait = error.retry_after
-                if wait is None:
-                    wait = 2**attempt * random.uniform(0.5, 1)
+                wait = error.retry_after or 2**attempt * random.uniform(0.4, 0.6)
             await asyncio.sleep(min(wait, LONGEST_WAIT))
-        raise AssertionError
+        return await ask()

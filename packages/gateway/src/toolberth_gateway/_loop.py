@@ -3,8 +3,7 @@
 from typing import ClassVar
 
 from pydantic import Field
-
-from toolberth import Loop, ModelError, TurnContext, TurnStopped
+from toolberth import Loop, ModelError, ModelResponse, Result, TurnContext, TurnStopped
 
 from ._asking import Asking
 from ._history import GO_ON, history
@@ -36,45 +35,46 @@ class UpstreamLoop(Loop):
         """The adapter. Import it here, so that choosing a loop loads nothing."""
         raise NotImplementedError
 
-    async def run(self, turn: TurnContext) -> str:
+    async def run(self, turn: TurnContext) -> str | Result:
+        asking = Asking(turn, self.max_output_tokens, self.retries)
+        setbacks, overflowed = 0, False
+        while True:
+            relay = Relay(turn, asking)
+            # Told that the context is full, upstream begins with a compaction.
+            tokens = ENDLESS_WINDOW if overflowed else asking.context_tokens
+            try:
+                return _outcome(await self._converse(turn, relay, tokens))
+            except (ModelError, UpstreamError) as error:
+                # The journal has everything, so upstream can begin again where it stopped.
+                setbacks = 1 if relay.steps else setbacks + 1
+                overflowed = isinstance(error, ModelError) and error.code == "context_overflow"
+                if isinstance(error, ModelError):
+                    if not (overflowed and self.compaction) or setbacks == SETBACKS:
+                        raise
+                elif setbacks == SETBACKS:
+                    message = f"The {self.name} loop keeps failing. {error}"
+                    raise TurnStopped("loop_failed", message) from error
+                else:
+                    await turn.emit("upstream.restarted", {"reason": str(error)})
+
+    async def _converse(self, turn: TurnContext, relay: Relay, tokens: int) -> ModelResponse:
         from ._server import Gateway
 
         kind = self.upstream()
         gateway = await turn.runtime.shared.get(Gateway, Gateway)
         supervisor = await turn.runtime.shared.get(kind, lambda: Supervisor(kind))
-        asking = Asking(turn, self.max_output_tokens, self.retries)
-        setbacks, overflowed = 0, False
-        while True:
-            try:
-                upstream = await supervisor.upstream()
-            except UpstreamError as error:
-                message = f"The {self.name} loop cannot start. {error}"
-                raise TurnStopped("loop_unavailable", message) from error
-
-            relay = Relay(turn, asking)
-            tokens = ENDLESS_WINDOW if overflowed else asking.context_tokens
-            conversation = self._conversation(turn, relay, gateway.base_url, tokens)
-            try:
-                with gateway.serving(relay):
-                    return await relay.serve(
-                        supervisor.begin(upstream, conversation), self.patience
-                    )
-            except (ModelError, UpstreamError) as error:
-                # The journal has everything, so upstream can begin again where it stopped. Told
-                # that the context is full, it begins with a compaction.
-                setbacks = 1 if relay.steps else setbacks + 1
-                overflowed = isinstance(error, ModelError)
-                if isinstance(error, ModelError):
-                    curable = error.code == "context_overflow" and self.compaction
-                    if not curable or setbacks >= SETBACKS:
-                        raise
-                    continue
-                if isinstance(error, Stalled):
-                    await upstream.process.stop()
-                if setbacks >= SETBACKS:
-                    message = f"The {self.name} loop keeps failing. {error}"
-                    raise TurnStopped("loop_failed", message) from error
-                await turn.emit("upstream.restarted", {"reason": str(error)})
+        try:
+            upstream = await supervisor.upstream()
+        except UpstreamError as error:
+            message = f"The {self.name} loop cannot start. {error}"
+            raise TurnStopped("loop_unavailable", message) from error
+        conversation = self._conversation(turn, relay, gateway.base_url, tokens)
+        try:
+            with gateway.serving(relay):
+                return await relay.serve(supervisor.begin(upstream, conversation), self.patience)
+        except Stalled:
+            await upstream.process.stop()  # Its other conversations begin again, losing nothing.
+            raise
 
     def _conversation(
         self, turn: TurnContext, relay: Relay, base_url: str, tokens: int
@@ -97,3 +97,12 @@ class UpstreamLoop(Loop):
             context_window=window,
             compact_at=window - min(max(answer, window // 5), window // 2),
         )
+
+
+def _outcome(response: ModelResponse) -> str | Result:
+    if response.stop == "filter":
+        raise TurnStopped("content_filter", "The provider withheld the answer.")
+    if response.stop == "length":
+        message = "The answer was cut off by the output limit."
+        return Result.failed("output_limit", message, text=response.text)
+    return response.text

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any
 
-from toolberth import Message, Result, ToolCall, TurnContext, TurnStopped
+from toolberth import Message, ModelResponse, Result, ToolCall, TurnContext, TurnStopped
 
 from . import _history, _wire
 from ._asking import Asking
@@ -37,10 +37,10 @@ class Relay:
         self._over = False
         self._owed: dict[asyncio.Future[Any], object] = {}
         self._calls: dict[str, ToolCall] = {}
-        self._running: set[asyncio.Task[Result]] = set()
+        self._runs: dict[str, asyncio.Task[Result]] = {}
         self._notes: list[Message] = []
         self._summary: str | None = None
-        self._answer: str | None = None
+        self._answer: ModelResponse | None = None
 
     def ask(self, request: _wire.Json) -> asyncio.Future[Iterable[_wire.Json]]:
         """The events that answer a model request."""
@@ -50,13 +50,16 @@ class Relay:
         """The result of a call in the model's last answer. Upstream chooses only when it runs."""
         return self._submit(partial(self._call, id), if_over=OVER)
 
-    async def serve(self, conversation: asyncio.Task[UpstreamError], patience: float) -> str:
+    async def serve(
+        self, conversation: asyncio.Task[UpstreamError], patience: float
+    ) -> ModelResponse:
         """Work for upstream until the model gives an answer without calls."""
         conversation.add_done_callback(lambda task: self._work.put_nowait(partial(self._end, task)))
         try:
             while self._answer is None:
+                busy = not all(run.done() for run in self._runs.values())
                 try:
-                    async with asyncio.timeout(None if self._running else patience):
+                    async with asyncio.timeout(None if busy else patience):
                         work = await self._work.get()
                 except TimeoutError:
                     await self._settle()
@@ -67,9 +70,9 @@ class Relay:
             self._over = True
             for reply, farewell in self._owed.items():
                 reply.set_result(farewell)
-            for task in self._running:
-                task.cancel()
-            await asyncio.gather(*self._running, return_exceptions=True)
+            for run in self._runs.values():
+                run.cancel()
+            await asyncio.gather(*self._runs.values(), return_exceptions=True)
 
     def _submit(
         self, work: Callable[[asyncio.Future[Any]], Awaitable[None]], if_over: object
@@ -91,22 +94,28 @@ class Relay:
         raise conversation.result()
 
     async def _call(self, id: str, reply: asyncio.Future[str]) -> None:
-        if id not in self._calls:
-            return self._reply(reply, "The model did not ask for this call.")
-        task = asyncio.create_task(self._turn.run(self._calls[id]))
-        self._running.add(task)
+        async def finish(run: asyncio.Task[Result]) -> None:
+            if run.exception():
+                await self._settle()  # One call waits for an approval; its siblings go on.
+            self._reply(reply, _history.result_text(run.result()))
 
-        async def finish() -> None:
-            self._running.discard(task)
-            self._reply(reply, _history.result_text(task.result()))
+        if id in self._calls:
+            self._run(id).add_done_callback(lambda run: self._work.put_nowait(partial(finish, run)))
+        else:
+            self._reply(reply, "The model did not ask for this call.")
 
-        task.add_done_callback(lambda _: self._work.put_nowait(finish))
-        return None
+    def _run(self, id: str) -> asyncio.Task[Result]:
+        if id not in self._runs:
+            self._runs[id] = asyncio.create_task(self._turn.run(self._calls[id]))
+        return self._runs[id]
 
     async def _settle(self) -> None:
         """Give every call its outcome. Upstream skips those that it finds invalid."""
-        calls, self._calls = self._calls.values(), {}
-        await asyncio.gather(*map(self._turn.run, calls))
+        if runs := [self._run(id) for id in self._calls]:
+            await asyncio.wait(runs)
+        for run in runs:
+            run.result()
+        self._calls, self._runs = {}, {}
 
     async def _ask(self, request: _wire.Json, reply: asyncio.Future[Any]) -> None:
         offered = _wire.tool_names(request)
@@ -131,7 +140,7 @@ class Relay:
         self.steps += 1
         self._calls = {upstream_id(call.id): call for call in response.message.tool_calls}
         if not self._calls:
-            self._answer = response.text
+            self._answer = response
         return _wire.answer(_history.said(response.message), self._asking.context_tokens)
 
     async def _summarise(self, request: _wire.Json) -> Iterable[_wire.Json]:

@@ -54,5 +54,5 @@ class Upstream(ABC):
         """Give upstream the history, prompt it, wait until it stops, and have it forget.
 
         There is nothing to abort: once the loop is over, the gateway refuses the conversation's
-        requests, and upstream stops by itself.
+        requests, and upstream stops by itself. Raise `UpstreamError` for a failure.
         """

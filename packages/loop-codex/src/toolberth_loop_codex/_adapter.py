@@ -110,7 +110,8 @@ class AppServer(Upstream):
         if method in ("turn/completed", "item/tool/call") and params["threadId"] in self._threads:
             conversation, completed = self._threads[params["threadId"]]
             if method == "turn/completed":
-                return completed.set_result(params["turn"])
+                completed.set_result(params["turn"])
+                return None
             text = await conversation.call(params["callId"])
             return {"success": True, "contentItems": [{"type": "inputText", "text": text}]}
         raise UpstreamError(f"Toolberth does not answer {method}.")

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import aiohttp
-
 from toolberth_gateway import Conversation, Upstream, UpstreamError
 
 from . import _PACKAGE

@@ -5,7 +5,6 @@ from functools import cache
 import genai_prices
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, Provider
-
 from toolberth import Usage
 
 from ._settings import ModelSettings

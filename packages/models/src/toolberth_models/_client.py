@@ -10,7 +10,6 @@ from pydantic_ai.models import ModelRequestParameters, infer_model
 from pydantic_ai.providers import Provider, infer_provider_class
 from pydantic_ai.settings import ModelSettings as RequestSettings
 from pydantic_ai.tools import ToolDefinition
-
 from toolberth import ModelError, ModelRequest, ModelResponse
 
 from ._catalog import cost

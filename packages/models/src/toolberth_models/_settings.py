@@ -3,7 +3,6 @@
 from typing import Any
 
 from pydantic import Field
-
 from toolberth import Settings
 
 

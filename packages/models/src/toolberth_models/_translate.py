@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 import pydantic_core
 from pydantic_ai import messages as ai
-
 from toolberth import (
     Media,
     Message,
@@ -58,7 +57,7 @@ async def to_provider(request: ModelRequest, *, vision: bool) -> list[ai.ModelMe
             plain = len(said) == 1 and isinstance(said[0], str)
             parts.append(ai.UserPromptPart(str(said[0]) if plain else said))
         if history and isinstance(history[-1], ai.ModelRequest):
-            parts = [*history.pop().parts, *parts]  # type: ignore[list-item]
+            parts = [*history.pop().parts, *parts]
         history.append(ai.ModelRequest(parts))
     return history
 
@@ -84,7 +83,6 @@ def _answer(message: Message) -> ai.ModelResponse:
 
 
 def from_provider(response: ai.ModelResponse) -> ModelResponse:
-    stop = STOPS.get(response.finish_reason)
     parts: list[Text | Reasoning | ToolCall] = []
     for part in response.parts:
         if isinstance(part, ai.TextPart):
@@ -92,7 +90,7 @@ def from_provider(response: ai.ModelResponse) -> ModelResponse:
         elif isinstance(part, ai.ThinkingPart):
             parts.append(Reasoning(text=part.content, opaque=_opaque(part)))
         elif isinstance(part, ai.ToolCallPart):
-            parts.append(_call(part, cut_off=stop == "length" and part is response.parts[-1]))
+            parts.append(_call(part))
     message = Message(role="assistant", parts=tuple(parts))
     usage = Usage(
         requests=1,
@@ -101,17 +99,14 @@ def from_provider(response: ai.ModelResponse) -> ModelResponse:
         cache_read_tokens=response.usage.cache_read_tokens,
         cache_write_tokens=response.usage.cache_write_tokens,
     )
-    return ModelResponse(
-        message=message, stop=stop or ("tool_calls" if message.tool_calls else "end"), usage=usage
-    )
+    stop = STOPS.get(response.finish_reason) or ("tool_calls" if message.tool_calls else "end")
+    return ModelResponse(message=message, stop=stop, usage=usage)
 
 
-def _call(part: ai.ToolCallPart, *, cut_off: bool) -> ToolCall:
+def _call(part: ai.ToolCallPart) -> ToolCall:
     arguments: Any = part.args or {}
     malformed = None
-    if cut_off:  # Even if what arrived parses: it may be only the empty start.
-        malformed = "The arguments were cut off by the output token limit. Send less in one call."
-    elif isinstance(arguments, str):
+    if isinstance(arguments, str):
         try:
             arguments = pydantic_core.from_json(arguments, allow_inf_nan=False)
         except ValueError as error:
