@@ -1,0 +1,150 @@
+"""The workspace's worker in a sandbox, and the planned stops of that sandbox."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+import modal
+from modal.container_process import ContainerProcess
+from modal.exception import NotFoundError
+from toolberth import Berth, ToolError
+from toolberth_workspace import Channel, WorkerInstance, worker_command
+
+from ._environment import ROOT, Modal
+from ._sandboxes import Sandboxes, translated
+
+_STATE = "/var/lib/toolberth"
+_START = f'mkdir -p {ROOT} {_STATE} && echo $$ >{_STATE}/pid && exec "$@"'
+_STOP = f"""p=$(cat {_STATE}/pid); kill $p || exit 0
+for i in $(seq 100); do kill -0 $p || exit 0; sleep 0.02; done; kill -9 $p"""
+_WRITE_BYTES = 1 << 20
+_RESTORED = "The sandbox was stopped and restored. Its files are there, but no process is."
+_log = logging.getLogger("toolberth")
+
+
+class ModalInstance(WorkerInstance):
+    def __init__(self, settings: Modal, berth: Berth) -> None:
+        super().__init__(settings, berth, root=ROOT, state=_STATE)
+        self._settings, self._sandboxes = settings, Sandboxes(settings, berth)
+        self._switching = asyncio.Lock()
+        self._channel: _Stdio | None = None
+        self._expiry: asyncio.Task[None] | None = None
+
+    async def open(self) -> WorkerInstance:
+        try:
+            return await super().open()
+        except BaseException:
+            # A sandbox that never served would cost money until its lifetime is over.
+            with suppress(ToolError):
+                if not self.berth.existing:
+                    await self._sandboxes.remove()
+                elif self._sandboxes.created:
+                    await self._stop_sandbox()
+            raise
+
+    async def connect(self) -> Channel:
+        async with self._switching:
+            with translated():
+                before = self.berth.state.get("sandbox")
+                sandbox = await self._sandboxes.running()
+                if before not in (None, sandbox.object_id) and self.berth.existing:
+                    self.notices[:] = [_RESTORED]
+                self._channel = await self._rejoin(sandbox) or await self._start_worker(sandbox)
+            if self._expiry:
+                self._expiry.cancel()
+            self._expiry = asyncio.create_task(self._expire())
+            return self._channel
+
+    async def halt(self) -> None:
+        with suppress(modal.Error):
+            if self._sandboxes.current:
+                killer = await self._sandboxes.current.exec.aio("sh", "-c", _STOP, timeout=20)
+                await killer.wait.aio()
+
+    async def turn_finished(self, number: int) -> None:
+        if self._settings.stop == "turn":
+            await self._stop_sandbox()
+        else:
+            await self._sandboxes.report_usage()
+
+    async def close(self) -> None:
+        try:
+            await super().close()
+            if not (self.berth.suspending or self.berth.removing):
+                await self._stop_sandbox()
+        finally:
+            if self._expiry:
+                self._expiry.cancel()
+            await self._sandboxes.let_go()
+
+    async def _rejoin(self, sandbox: modal.Sandbox) -> "_Stdio | None":
+        if worker := self.berth.state.get("worker"):
+            with suppress(NotFoundError):
+                process = await sandbox.processes.get.aio(worker, text=False)
+                if await process.poll.aio() is None:
+                    return _Stdio(process)
+        return None
+
+    async def _start_worker(self, sandbox: modal.Sandbox) -> "_Stdio":
+        process = await sandbox.exec.aio("sh", "-c", _START, "sh", *worker_command(), text=False)
+        channel = _Stdio(process)
+        if not (await channel.read()).startswith(b"worker"):
+            cause = (await process.stderr.read.aio()).decode(errors="replace").strip()
+            message = f"The image needs sh, and python3 of version 3.8 or later. {cause}"
+            raise ToolError("environment_unavailable", message.strip())
+        await self.berth.record(worker=process.object_id)
+        return channel
+
+    async def _expire(self) -> None:
+        await asyncio.sleep(self._sandboxes.seconds_left)
+        try:
+            await self._stop_sandbox()
+        except Exception as error:
+            _log.warning('Environment "%s" was not saved at its expiry: %s', self.berth.name, error)
+
+    async def _stop_sandbox(self) -> None:
+        async with self._switching:
+            if self._sandboxes.current is None:
+                return
+            # This fails for an owner who has been replaced, before it can do any harm.
+            await self.berth.emit("stopping", {})
+            # The worker goes first: work that it did after the snapshot would be forgotten.
+            await self.halt()
+            if self._channel:
+                await self._channel.close()
+            with translated():
+                await self._sandboxes.save_and_stop()
+
+
+class _Stdio:
+    """Closing leaves the worker running, for this process or a later one to rejoin."""
+
+    def __init__(self, process: ContainerProcess[bytes]) -> None:
+        self._stdin = process.stdin
+        self._output: asyncio.Queue[bytes] = asyncio.Queue(16)
+        self._pump = asyncio.create_task(self._receive(process))
+
+    async def _receive(self, process: ContainerProcess[bytes]) -> None:
+        try:
+            with suppress(modal.Error, OSError):
+                async for chunk in process.stdout:
+                    if chunk:
+                        await self._output.put(chunk)
+        finally:
+            with suppress(asyncio.QueueFull):
+                self._output.put_nowait(b"")
+
+    async def read(self) -> bytes:
+        return b"" if self._pump.done() and self._output.empty() else await self._output.get()
+
+    async def write(self, data: bytes) -> None:
+        try:
+            for start in range(0, len(data), _WRITE_BYTES):
+                self._stdin.write(data[start : start + _WRITE_BYTES])
+                await self._stdin.drain.aio()
+        except (modal.Error, ValueError) as error:
+            raise ConnectionError(str(error)) from error
+
+    async def close(self) -> None:
+        self._pump.cancel()
+        await asyncio.wait([self._pump])
