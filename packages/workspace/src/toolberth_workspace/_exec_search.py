@@ -76,8 +76,12 @@ class Searcher:
         ignore_files: list[tuple[str, bytes]] = []
         if found.kind == "folder":
             printed = (await self._far._sh("tree", found.real, depth)).stdout
-            entries = printed.decode(errors="replace").split("\0")[:-1]
-            kinds = [(entry[1:], _KINDS.get(entry[:1], "other")) for entry in entries]
+            kind = "other"
+            for word in printed.decode(errors="replace").split("\0")[:-1]:
+                if word in _KINDS:
+                    kind = _KINDS[word]
+                else:
+                    kinds.append((word, kind))
             wanted = [str(above / ".gitignore") for above in PurePosixPath(found.real).parents]
             wanted += [name for name, _ in kinds if name.endswith("/.gitignore")]
             while wanted:

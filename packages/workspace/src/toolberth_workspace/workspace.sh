@@ -67,14 +67,14 @@ excerpt() {
     tail -n "+$2" "$1" | head -n "$3" | cut -b "1-$4" | head -c 8388608
 }
 
-# tree FOLDER DEPTH: prints each path after a letter for its kind.
+# tree FOLDER DEPTH: prints a letter for each kind, and then the paths of that kind.
 tree() {
     [ "$2" = 0 ] && depth='' || depth="-maxdepth $2"
-    each='k=$0; for p; do printf "%s%s\0" "$k" "$p"; done'
-    # shellcheck disable=SC2086
-    find "$1" -mindepth 1 $depth \( -type d -exec sh -c "$each" d {} + -name .git -prune \) \
-        -o \( -type l -exec sh -c "$each" l {} + \) -o \( -type f -exec sh -c "$each" f {} + \) \
-        2>/dev/null
+    for kind in d f l; do
+        printf '%s\0' $kind
+        # shellcheck disable=SC2086
+        find "$1" -mindepth 1 $depth -type $kind -print0 -name .git -prune -o -name .git -prune
+    done 2>/dev/null
     return 0
 }
 

@@ -1,0 +1,40 @@
+import os
+
+import pytest
+import pytest_asyncio
+
+from toolberth import Runtime
+from toolberth_env_docker import Docker
+from toolberth_testing.workspace import Rig, WorkspaceSuite
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.asyncio(loop_scope="class")
+class OneContainer(WorkspaceSuite):
+    """The cases share a container, because starting one takes longer than most of them."""
+
+    @pytest_asyncio.fixture(scope="class", loop_scope="class")
+    @classmethod
+    async def shared(cls, tmp_path_factory):
+        async with Runtime(journal=tmp_path_factory.mktemp("journal") / "journal.db") as runtime:
+            rig = await Rig.create(runtime, Docker(image=os.environ[cls.image]))
+            yield rig
+            await rig.session.delete()
+
+    @pytest_asyncio.fixture(loop_scope="class")
+    async def box(self, shared):
+        await shared.sh("cd /workspace && find . -mindepth 1 -maxdepth 1 -exec rm -rf {} +")
+        return shared
+
+
+class TestFullImage(OneContainer):
+    image = "TOOLBERTH_TEST_IMAGE"
+
+
+class TestWithoutRipgrep(OneContainer):
+    image = "TOOLBERTH_TEST_IMAGE_NO_RIPGREP"
+
+
+class TestBusybox(OneContainer):
+    image = "TOOLBERTH_TEST_IMAGE_BUSYBOX"
