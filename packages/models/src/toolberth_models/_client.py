@@ -83,7 +83,10 @@ class Client:
         ) as stream:
             async for event in stream:
                 _forward(event, request)
-            return stream.get()
+            response = stream.get()
+        if not _is_whole(response):
+            raise exceptions.UnexpectedModelBehavior("The stream ended before the answer did.")
+        return response
 
     def _options(self, request: ModelRequest) -> RequestSettings:
         # Caching a request that will not be continued only costs more.
@@ -129,6 +132,15 @@ def _provider(settings: ModelSettings, key: str | None) -> Provider[Any]:
         # Without a key of some kind, an SDK would look for one in the environment.
         provider = make(api_key=key or "none", base_url=url)
     return cast(Provider[Any], provider)
+
+
+def _is_whole(response: messages.ModelResponse) -> bool:
+    """A connection that is closed cleanly, but early, raises nothing."""
+    if response.finish_reason == "error":
+        return False
+    # On the Chat wire pydantic-ai makes up a missing reason. There the counts come last.
+    said_why = "finish_reason" in (response.provider_details or {})
+    return said_why or bool(response.finish_reason and response.usage.output_tokens)
 
 
 def _forward(event: object, request: ModelRequest) -> None:

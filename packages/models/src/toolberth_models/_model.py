@@ -51,16 +51,19 @@ class ProviderModel(Model):
         return _variables(names)
 
     async def answer(self, request: ModelRequest) -> ModelResponse:
-        async with self._connecting:
-            if self._client is None:
-                # Importing an SDK takes seconds, which other sessions should not wait for.
-                self._client = await asyncio.to_thread(self._connect)
-        return await self._client.answer(request)
+        return await (await self._connected()).answer(request)
 
     async def close(self) -> None:
         client, self._client = self._client, None
         if client is not None:
             await client.close()
+
+    async def _connected(self) -> Client:
+        async with self._connecting:
+            if self._client is None:
+                # Importing an SDK takes seconds, which other sessions should not wait for.
+                self._client = await asyncio.to_thread(self._connect)
+            return self._client
 
     def _connect(self) -> Client:
         key = next(iter(_variables(self._key_variables).values()), None)

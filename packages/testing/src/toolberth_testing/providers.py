@@ -25,7 +25,7 @@ Call = tuple[str, Mapping[str, Any] | str]
 
 @dataclass(frozen=True)
 class Reply:
-    """An answer in full. With `stall`, the stream sends some text and then only pings."""
+    """An answer in full. After half of its text, a stream can `stall` (only pings) or `drop`."""
 
     text: str = ""
     calls: Sequence[Call] = ()
@@ -33,6 +33,7 @@ class Reply:
     signature: str = "signed"
     cut_off: bool = False
     stall: bool = False
+    drop: bool = False
     input_tokens: int = 100
     cached_tokens: int = 0
     output_tokens: int = 10
@@ -122,8 +123,8 @@ class _Handler(BaseHTTPRequestHandler):
             name = f"event: {event['type']}\n" if "type" in event else ""
             data = json.dumps(event)
             self.wfile.write(f"{name}data: {data}\n\n".encode())
-            if reply.stall and json.dumps(_halves(reply.text)[0]) in data:
-                while not self.server.provider._closing.wait(0.05):
+            if (reply.stall or reply.drop) and json.dumps(_halves(reply.text)[0]) in data:
+                while reply.stall and not self.server.provider._closing.wait(0.05):
                     self.wfile.write(b": ping\n\n")
                 return
         if wire is _chat:
