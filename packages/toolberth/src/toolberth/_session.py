@@ -87,6 +87,11 @@ class Session:
         return self._owner.placements.offered(self._owner.state.output_was_cut)
 
     @property
+    def all_tools(self) -> Sequence[ToolDefinition]:
+        """`tools`, with `read_output` before any output is cut: for an agent that asks once."""
+        return self._owner.placements.offered(True)
+
+    @property
     def transcript(self) -> Sequence[Message]:
         return tuple(self._owner.state.transcript)
 
