@@ -54,7 +54,15 @@ class Asking:
         sent = tuple(owner.state.requests[purpose].messages if "added" in data else messages)
         deltas = _Deltas(owner, seq, purpose, on_delta)
         request = ModelRequest(
-            owner.id, purpose, instructions, sent, tools, max_output_tokens, self.load, deltas.add
+            owner.id,
+            purpose,
+            instructions,
+            sent,
+            tools,
+            max_output_tokens,
+            self.load,
+            deltas.add,
+            owner.state.plan.model_settings,
         )
         try:
             await owner.recorder.flush()

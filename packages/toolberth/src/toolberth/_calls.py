@@ -85,7 +85,7 @@ class Calls:
             if problem:
                 raise ToolError("invalid_input", f"The call was not run. {problem}")
             started["input"] = checked_input(input, placed.tool.definition.input_schema)
-            arguments = self._validate(placed, started["input"])
+            arguments = self._validate(placed, {**(placed.defaults or {}), **started["input"]})
             started["input"] = placed.tool.as_json(arguments)
             self._refuse_masks(placed, started["input"])
             if identity["origin"] != "workspace":

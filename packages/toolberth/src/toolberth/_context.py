@@ -67,6 +67,16 @@ class Context:
         return self._owner.state.plan.metadata
 
     @property
+    def agent(self) -> str | None:
+        """The preset that the session was made from."""
+        return self._owner.state.plan.agent
+
+    @property
+    def depth(self) -> int:
+        """How many ancestors the session has."""
+        return len(self._owner.lineage) - 1
+
+    @property
     def runtime(self) -> Runtime:
         return self._owner.runtime
 

@@ -40,6 +40,16 @@ class Environment(Settings):
         """False if programs run here with the application's own authority."""
         return True
 
+    @property
+    def directory(self) -> str | None:
+        """Where relative paths start, as tools see it."""
+        return None
+
+    @property
+    def local_folder(self) -> Path | None:
+        """The folder of this machine that `directory` is, or began as a copy of."""
+        return None
+
     def offers(self, need: type[Capability]) -> bool:
         return any(issubclass(provided, need) for provided in self.provides)
 

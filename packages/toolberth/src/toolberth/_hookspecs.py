@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -51,7 +51,10 @@ class Check:
 
 @dataclass(frozen=True)
 class Preset:
-    """A named set of arguments for `create_session(agent=...)`."""
+    """A named set of arguments for `create_session(agent=...)`.
+
+    `with_tools`, `without_tools` and `tool_settings` adjust whichever tools the session gets.
+    """
 
     description: str = ""
     tools: list[str | Placement] | None = None
@@ -60,6 +63,13 @@ class Preset:
     instructions: str = ""
     limits: Limits | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    model_settings: Mapping[str, Any] = field(default_factory=dict)
+    with_tools: Sequence[str] = ()
+    without_tools: Sequence[str] = ()
+    tool_settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By tool: its settings, and defaults for its inputs. A number can only lower a set one."""
+    problem: str | None = None
+    """Why it cannot be used. One broken preset then leaves the others working."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +86,8 @@ class PermitRequest:
     environment_name: str | None
     environment: Environment | None
     input: Mapping[str, Any]
+    direct: bool
+    """The application itself is calling: no model, loop or tool."""
 
 
 @dataclass(frozen=True)
@@ -132,8 +144,10 @@ def toolberth_presets(runtime: Runtime) -> Mapping[str, Preset]:
 
 
 @hookspec
-def toolberth_instructions(runtime: Runtime, environments: Mapping[str, Environment]) -> str | None:
-    """More instructions for a new session with these environments."""
+def toolberth_instructions(
+    runtime: Runtime, agent: str | None, tools: list[str], environments: Mapping[str, Environment]
+) -> str | None:
+    """More instructions for a new session."""
 
 
 @hookspec

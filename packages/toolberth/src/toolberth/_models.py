@@ -1,8 +1,8 @@
 """The interface of a model."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -27,6 +27,8 @@ class ModelRequest:
     """Gives the bytes of an image or a document."""
     on_delta: Callable[[DeltaKind, str], None]
     """Takes the answer as it streams."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The session's own, such as `temperature`. They win over the model's."""
 
 
 class ModelResponse(Record):

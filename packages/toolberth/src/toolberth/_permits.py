@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 async def permit(owner: Owner, placed: Placed, started: Data) -> None:
     """Return if the call may start. Raise `ToolError` to refuse it, `TurnStopped` to wait."""
-    answers = _judge(owner, placed, started["input"])
+    answers = _judge(owner, placed, started)
     if denial := next((each for each in answers if each.action == "deny"), None):
         raise ToolError("denied", f"The call was denied. {denial.reason}".strip())
     question = next((each for each in answers if each.action == "ask"), None)
@@ -56,18 +56,17 @@ async def permit(owner: Owner, placed: Placed, started: Data) -> None:
         raise ToolError("denied", f"The user denied this call. {approval.comment}".strip())
 
 
-def _judge(owner: Owner, placed: Placed, input: Data) -> list[Permit]:
+def _judge(owner: Owner, placed: Placed, started: Data) -> list[Permit]:
     hook = owner.runtime.plugins.hook.toolberth_permit
     if not hook.get_hookimpls():
         return []
     name = placed.environment
     environment = owner.berths.environment(name) if name else None
+    direct = started["origin"] == "application"
+    call = placed.name, placed.tool, name, environment, started["input"], direct
     answers: list[Permit] = []
     for each in owner.lineage:
-        metadata = each.state.plan.metadata
-        request = PermitRequest(
-            owner.id, metadata, each.options, placed.name, placed.tool, name, environment, input
-        )
+        request = PermitRequest(owner.id, each.state.plan.metadata, each.options, *call)
         try:
             answers += hook(runtime=owner.runtime, request=request)
         except Exception as error:

@@ -50,6 +50,7 @@ class PlacementRecord(Record):
     hidden: bool = False
     timeout: float | None = None
     settings: dict[str, Any] | None = None
+    defaults: dict[str, Any] | None = None
     grants: Grants | None = None
     definition: ToolDefinition | None = None
     """Set for a tool that the environment brought."""
@@ -66,6 +67,7 @@ class Placed:
     timeout: float | None = None
     settings: Settings | None = None
     grants: Grants | None = None
+    defaults: Mapping[str, Any] | None = None
     brought: bool = False
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ._context import Context
 from ._environments import Berth, Environment
 from ._errors import ConfigError, ToolberthError, ToolError, suggest
+from ._hookspecs import Preset
 from ._payloads import read_output
 from ._placement import Grants, Placed, Placement, PlacementRecord, Placements, with_names
 from ._records import Settings, parse, plain
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from ._owner import Owner
 
 Wish = str | Tool | Placement
+_AS_RECORDED = ("environment", "hidden", "timeout", "grants", "defaults")
 
 
 class Placer:
@@ -135,6 +137,26 @@ def inherit(parent: Owner, wishes: Iterable[Wish] | None, *, strict: bool) -> li
     return list(chosen.values())
 
 
+def adjust(owner: Owner, records: list[PlacementRecord], preset: Preset) -> list[PlacementRecord]:
+    """Leave out and tune tools as a preset says."""
+
+    def tuned(record: PlacementRecord) -> PlacementRecord:
+        wanted = preset.tool_settings.get(record.tool)
+        tool = owner.runtime.tools.get(record.tool)
+        if not wanted or not tool or record.definition:
+            return record
+        settings, inputs = dict(record.settings or {}), tool.definition.input_schema["properties"]
+        for name, value in wanted.items():
+            if tool.settings_type and name in tool.settings_type.model_fields:
+                known = settings.get(name)
+                settings[name] = min(known, value) if isinstance(known, int | float) else value
+        _settings(tool, settings)
+        defaults = {name: value for name, value in wanted.items() if name in inputs}
+        return record.model_copy(update={"settings": settings or None, "defaults": defaults})
+
+    return [tuned(record) for record in records if record.tool not in preset.without_tools]
+
+
 def _as_placement(wish: Wish) -> Placement:
     if not isinstance(wish, Placement):
         wish = Placement(wish)
@@ -183,7 +205,7 @@ def bind(owner: Owner) -> Placements:
             settings = _settings(tool, record.settings)
         except (ConfigError, ToolError) as error:
             tool = _Unavailable(record, str(error))
-        same = {key: getattr(record, key) for key in ("environment", "hidden", "timeout", "grants")}
+        same = {key: getattr(record, key) for key in _AS_RECORDED}
         return Placed(record.name, tool, settings=settings, brought=bool(record.definition), **same)
 
     return Placements(map(bound, owner.state.plan.placements), read_output)

@@ -14,7 +14,7 @@ from ._loops import Loop
 from ._models import Model
 from ._owner import Owner
 from ._payloads import too_deep
-from ._placing import Placer, Wish, inherit
+from ._placing import Placer, Wish, adjust, inherit
 from ._records import dumps, parse, plain
 from ._results import Limits
 from ._state import Data, Plan, State
@@ -69,7 +69,8 @@ async def plan_session(
     if parent:
         placements = inherit(parent, wishes, strict=tools is not None)
     else:
-        placements = await placer.place(wishes or ())
+        placements = await placer.place([*(wishes or ()), *preset.with_tools])
+    placements = adjust(owner, placements, preset)
     model = asked.get("model") or preset.model or defaults.model
     loop = asked.get("loop") or preset.loop or defaults.loop
     if parent:
@@ -81,7 +82,13 @@ async def plan_session(
     if loop and not parent:
         placer.grant(owner.loop.grants)
 
-    more = runtime.plugins.hook.toolberth_instructions(runtime=runtime, environments=placer.used)
+    used = {record.environment for record in placements} - {None}
+    more = runtime.plugins.hook.toolberth_instructions(
+        runtime=runtime,
+        agent=asked.get("agent"),
+        tools=[record.tool for record in placements],
+        environments={name: each for name, each in placer.used.items() if name in used},
+    )
     texts = [defaults.instructions, preset.instructions, asked.get("instructions"), *more]
     limits = asked.get("limits") or preset.limits or defaults.limits or {}
     options = _stored("options", {**preset.options, **(asked.get("options") or {})})
@@ -91,6 +98,7 @@ async def plan_session(
         parent=parent.id if parent else None,
         agent=asked.get("agent"),
         instructions="\n\n".join(filter(None, texts)),
+        model_settings=_stored("model's settings", preset.model_settings),
         metadata=metadata,
         limits=parse(Limits, limits, "Limits"),
         options=options,
@@ -139,6 +147,8 @@ def _preset(runtime: Runtime, name: str | None) -> Preset:
     presets = runtime.presets()
     if name not in presets:
         raise ConfigError(f'No agent "{name}". {suggest(name, presets)}')
+    if problem := presets[name].problem:
+        raise ConfigError(problem)
     return presets[name]
 
 

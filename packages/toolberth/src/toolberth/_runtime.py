@@ -149,6 +149,13 @@ class Runtime:
             raise ConfigError(f"{id!r} cannot be an id. Use up to 128 letters, digits and _.:@-")
         return await self._create(id or token_hex(6), None, {"tools": tools, **options})
 
+    async def check_session(
+        self, tools: Iterable[Wish] | None = None, **options: Unpack[SessionOptions]
+    ) -> None:
+        """Raise what `create_session` would, and create nothing."""
+        self._check_open()
+        await plan_session(self, "unsaved", None, tools, dict(options))
+
     async def open_session(
         self,
         id: str,
@@ -158,18 +165,22 @@ class Runtime:
         environments: Mapping[str, Environment] | None = None,
         model: str | Model | None = None,
         loop: str | Loop | None = None,
+        options: Mapping[str, Any] | None = None,
     ) -> Session:
         """Own a session, and settle what a crash left open. That waits for running commands.
 
         `wait` (True, or seconds) waits for another owner to let go. `environments` gives again
-        those of the session's own that hold credentials. `model` and `loop` change it from now on.
+        those of the session's own that hold credentials. `model`, `loop` and the sections in
+        `options` change it from now on.
         """
         self._check_open()
         if readonly:
             owner = Owner(self, id, await fold(self, id))
             owner.recorder.seal("is open for reading only")
             return owner.session
-        return await self._open(id, wait=wait, environments=environments, model=model, loop=loop)
+        return await self._open(
+            id, wait=wait, environments=environments, model=model, loop=loop, options=options
+        )
 
     async def list_sessions(
         self, metadata: Mapping[str, Any] | None = None, *, children: bool = False
@@ -287,6 +298,7 @@ class Runtime:
         environments: Mapping[str, Environment] | None = None,
         model: str | Model | None = None,
         loop: str | Loop | None = None,
+        options: Mapping[str, Any] | None = None,
     ) -> Session:
         self._check_open()
         writer = await self._acquire(id, math.inf if wait is True else wait)
@@ -295,9 +307,11 @@ class Runtime:
             if owner.state.plan.parent and parent is None:
                 above = owner.state.plan.parent
                 raise ConfigError(f'"{id}" is a child session. Open "{above}", or read it only.')
-            if enter:
-                owner.options  # noqa: B018 - rules that cannot be enforced must stop the opening
             chosen = choose(owner, model, loop)
+            if enter:  # Rules that cannot be enforced must stop the opening.
+                wanted = owner.state.plan.options | plain(dict(options or {}))
+                owner.options = self.plugins.parse_options(wanted, "Session options")
+                chosen |= {"options": wanted} if options else {}
         except BaseException:
             await writer.release()
             raise

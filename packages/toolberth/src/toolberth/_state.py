@@ -26,6 +26,7 @@ class Plan(Record):
     parent: str | None = None
     agent: str | None = None
     model: str | None = None
+    model_settings: Data = Field(default_factory=dict)
     loop: str = "native"
     loop_settings: Data | None = None
     instructions: str = ""
