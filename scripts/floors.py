@@ -12,7 +12,7 @@ from pathlib import Path
 
 PACKAGES = Path(__file__).parent.parent / "packages"
 RUNTIME = "toolberth"
-KITS = {"gateway", "history", "network", "testing", "workspace"}
+KITS = {"gateway", "history", "network", "terminal", "testing", "workspace"}
 
 
 def contracts(modules: dict[str, str]) -> list[dict[str, object]]:

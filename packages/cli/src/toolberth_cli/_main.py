@@ -1,0 +1,113 @@
+"""Finds the command, opens the runtime for it, and turns what goes wrong into an exit status."""
+
+import argparse
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from pkgutil import resolve_name
+
+from toolberth import (
+    Command,
+    ConfigError,
+    Plugins,
+    Runtime,
+    SessionClosed,
+    SessionExists,
+    SessionNotFound,
+    ToolberthError,
+)
+
+from ._output import say
+from ._trust import open_runtime, trust
+
+Run = Callable[[Runtime, argparse.Namespace], Awaitable[int]]
+
+OWN = [
+    Command(name, help, f"toolberth_cli.{module}:{name}")
+    for name, module, help in [
+        ("run", "_running", "send a prompt and stream the answer"),
+        ("call", "_running", "call one tool"),
+        ("resume", "_running", "finish what a session has left unfinished"),
+        ("approve", "_steering", "approve the calls that a session is waiting on"),
+        ("deny", "_steering", "refuse the calls that a session is waiting on"),
+        ("interrupt", "_steering", "stop a session's turn and background work"),
+        ("log", "_reading", "print a session's journal"),
+        ("sessions", "_reading", "list the sessions"),
+        ("reset", "_steering", "replace a session's environment with a new one"),
+        ("end", "_steering", "remove a session's environments and keep its journal"),
+        ("delete", "_steering", "remove sessions with all that they hold"),
+        ("gc", "_upkeep", "remove what no session needs"),
+        ("plugins", "_upkeep", "list the installed plugins"),
+        ("doctor", "_upkeep", "check the configuration and the programs that it needs"),
+    ]
+]
+EPILOG = "Exit status: 0 done, 1 did not end ok, 2 wrong usage, 3 waiting for an approval."
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    logging.basicConfig(format="toolberth: %(message)s", level=logging.WARNING)
+    try:
+        return _dispatch(arguments)
+    except ToolberthError as error:
+        say(f"toolberth: {error}")
+        mistakes = (ConfigError, SessionNotFound, SessionExists, SessionClosed)
+        return 2 if isinstance(error, mistakes) else 1
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        return 1
+    except BrokenPipeError:  # As after `toolberth log | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def _dispatch(arguments: list[str]) -> int:
+    plugins = Plugins()
+    commands = {command.name: command for command in OWN}
+    commands |= {
+        name: each for name, each in sorted(plugins.commands.items()) if name not in commands
+    }
+    if arguments and arguments[0] in plugins.commands.claims.keys() - commands.keys():
+        raise ConfigError(plugins.commands.problem(arguments[0]))
+    parser = argparse.ArgumentParser(
+        prog="toolberth", description="Run agents and their tools, with a journal.", epilog=EPILOG
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    run: Run | None = None
+    for name, command in commands.items():
+        own = choices.add_parser(name, help=command.help, description=_sentence(command.help))
+        if arguments[:1] == [name]:
+            own.add_argument("--config", metavar="FILE", help="use this toolberth.toml")
+            run = resolve_name(command.target)(own)
+    trusting = choices.add_parser("trust", help="use this folder's toolberth.toml from now on")
+    trusting.add_argument("--config", metavar="FILE", default="toolberth.toml")
+    args = parser.parse_args(arguments or ["--help"])
+    if run is None:
+        return trust(args.config)
+    return asyncio.run(_run(run, open_runtime(args.config, plugins), args))
+
+
+async def _run(run: Run, runtime: Runtime, args: argparse.Namespace) -> int:
+    task = asyncio.current_task()
+    assert task
+    with contextlib.suppress(RuntimeError):  # Only the main thread can handle signals.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    async with runtime:
+        return await run(runtime, args)
+
+
+def _sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"toolberth {version('toolberth')}")
+        parser.exit()

@@ -1,0 +1,16 @@
+"""What the command line and the chat screen share."""
+
+from ._approving import describe_approval
+from ._choosing import add_session_arguments, choose_session, default_tools
+from ._showing import call_line, preview, printable, usage_line
+
+__all__ = [
+    "add_session_arguments",
+    "call_line",
+    "choose_session",
+    "default_tools",
+    "describe_approval",
+    "preview",
+    "printable",
+    "usage_line",
+]
