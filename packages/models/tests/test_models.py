@@ -40,7 +40,7 @@ def only_loopback(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
 
 
-async def ask(settings, *messages, deltas=None):
+async def ask(table, *messages, deltas=None, **more):
     async def load(media):
         return media.content
 
@@ -53,8 +53,9 @@ async def ask(settings, *messages, deltas=None):
         max_output_tokens=None,
         load=load,
         on_delta=lambda *delta: deltas is not None and deltas.append(delta),
+        **more,
     )
-    model = ProviderModel(**settings)
+    model = ProviderModel(**table)
     try:
         return await model.answer(request)
     finally:
@@ -249,6 +250,14 @@ async def test_configured_prices_give_the_cost(wire):
     with ProviderServer([reply]) as server:
         response = await ask(server.settings(wire) | {"prices": prices})
     assert response.usage.cost == pytest.approx((400 * 2 + 600 * 0.5 + 50 * 10) / 1e6)
+
+
+async def test_a_sessions_settings_win_over_the_models():
+    with ProviderServer(["Hi"]) as server:
+        options = {"options": {"temperature": 1, "top_p": 0.5}, "max_output_tokens": 77}
+        await ask(server.settings("openai") | options, settings={"temperature": 0.25})
+    body = server.requests[0].body
+    assert (body["temperature"], body["top_p"], body["max_output_tokens"]) == (0.25, 0.5, 77)
 
 
 async def test_a_known_model_has_a_window_and_a_price():

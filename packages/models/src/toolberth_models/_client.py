@@ -95,7 +95,7 @@ class Client:
             options["max_retries"] = 0  # Loops retry, so that each attempt is journaled.
         if limit := request.max_output_tokens or self._settings.max_output_tokens:
             options["max_tokens"] = limit
-        return cast(RequestSettings, options | self._settings.options)
+        return cast(RequestSettings, {**options, **self._settings.options, **request.settings})
 
     def _failure(self, error: Exception) -> ModelError:
         code, retryable = next(
