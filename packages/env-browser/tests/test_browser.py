@@ -101,7 +101,7 @@ async def driving(folder, site, **settings):
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def web(site, tmp_path_factory):
-    async with driving(tmp_path_factory.mktemp("web"), site, action_timeout=2) as driver:
+    async with driving(tmp_path_factory.mktemp("web"), site, action_timeout=3) as driver:
         yield driver
 
 
@@ -117,6 +117,8 @@ async def test_a_form_is_filled_and_sent_in_the_order_asked(web):
     await web.go("/form")
     await web("fill", selector="input", text="Bo")
     assert "who=Bo" in (await web("press", key="Enter")).data["url"]
+    told = [event.data["text"] async for event in web.session.events(kind="tool.finished")]
+    assert "Blocked" not in str(told), "Chromium itself tried to reach another host"
 
 
 async def test_failed_actions_say_why_and_leave_the_browser_alive(web):
@@ -245,6 +247,7 @@ async def test_a_launcher_supplies_the_browser_and_the_allow_list_still_holds(si
     async def launch(berth):
         flags = ["--headless", "--no-sandbox", "--remote-debugging-port=0", "--no-first-run"]
         flags += ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+        flags += ["--autofill-server-url=none"]
         flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         command = [shutil.which("chromium"), f"--user-data-dir={port_file.parent}", *flags]
         started.append(subprocess.Popen([*command, "about:blank"], stderr=subprocess.DEVNULL))

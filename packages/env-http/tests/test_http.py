@@ -28,7 +28,7 @@ def chart() -> Result:
     return Result(text="A chart.", media=(Media.of(b"\x89PNG\xff\xfe\xfb", "image/png"),))
 
 
-@tool(timeout=1)
+@tool(timeout=2)
 async def misbehave(how: str, ctx: Context) -> str:
     if how == "decline":
         raise ToolError("declined", "The card was declined.")

@@ -25,7 +25,9 @@ from ._environment import Browser
 _RECEIPTS = 16  # Actions run one at a time, so only the last few can be unsettled.
 _MAX_REQUEST_BYTES = 16 << 20
 _FLAGS = (
-    # These two would send UDP, which goes round the proxy.
+    # Chromium describes each form to Google, over the page's own network, unless this is no URL.
+    "--autofill-server-url=none",
+    # QUIC and WebRTC would send UDP, which goes round the proxy.
     "--disable-quic",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
