@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -48,6 +49,11 @@ def report(size: int) -> types.EmbeddedResource:
 @server.tool()
 def fail(protocol: bool) -> str:
     raise MCPError(-32050, "Out of order") if protocol else ToolError("No such city")
+
+
+@server.tool()
+def start_child() -> int:
+    return subprocess.Popen(["sleep", "100"]).pid
 
 
 @server.tool()

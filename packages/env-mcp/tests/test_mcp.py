@@ -61,11 +61,8 @@ def url():
 
 
 def alive(pid):
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    return True
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
+    return state.strip()[:1] not in (b"", b"Z")
 
 
 async def check_that_cancelling_reaches_the_server(session, notes):
@@ -109,17 +106,22 @@ async def test_tool_errors_and_protocol_errors_are_distinct(connect, owned):
 @pytest.mark.slow
 async def test_a_stdio_server_is_replaced_when_it_dies_and_ended_on_close(connect, tmp_path):
     session = await connect(STDIO)
+    await session.call("start_child")
     lost = await session.call("die", {})
     assert (lost.status, lost.error.code) == ("unknown", "connection_lost")
 
     second = (await session.call("about", {})).data["pid"]
     await check_that_cancelling_reaches_the_server(session, tmp_path / "notes")
+    supervisor = os.getpgid(second)
     os.kill(second, signal.SIGKILL)
-    await until(lambda: not alive(second))
+    await until(lambda: not alive(supervisor))
+    for _ in range(100):  # The pipe has ended; let that pass through the SDK's tasks.
+        await asyncio.sleep(0)
 
     third = (await asyncio.create_task(session.call("about", {}))).data["pid"]
+    child = (await session.call("start_child")).data["result"]
     await asyncio.create_task(session.close())
-    assert not alive(third)
+    await until(lambda: not (alive(third) or alive(child)))
 
 
 @pytest.mark.slow
@@ -169,7 +171,7 @@ def test_a_bad_servers_file_names_the_cause(tmp_path, text, words):
 @pytest.mark.parametrize(
     ("command", "timeout", "words"),
     [
-        (["no-such-mcp-server"], 60, "No such file"),
+        (["no-such-mcp-server"], 60, "no-such-mcp-server: .*not found"),
         (["sh", "-c", "echo missing licence >&2"], 60, "missing licence"),
         (["sh", "-c", "cat >/dev/null"], 0.2, "did not answer in time"),
         (["${NO_SUCH_VARIABLE}"], 60, "NO_SUCH_VARIABLE is not set"),

@@ -16,6 +16,9 @@ from toolberth import Berth
 from ._environment import MCP
 
 _MAX_EVENT_BYTES = 64 << 20  # The SDK's 1 MiB is less than one screenshot.
+# The SDK gives a server its own process group, but spares the group if the server exits by itself.
+# A child that is left would also hold the pipe open, and so hide the server's death.
+_SUPERVISOR = ["/bin/sh", "-c", '"$@"; kill -s KILL -- -$$', "sh"] if os.name == "posix" else []
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _CREDENTIAL = re.compile(r"auth|cookie|credential|key|passw|secret|token", re.IGNORECASE)
 
@@ -32,7 +35,7 @@ async def transport(settings: MCP, berth: Berth, stderr: TextIO) -> AsyncIterato
             berth.secrets.add(name, value.removeprefix("Bearer "))
 
     if not settings.url:
-        program, *args = (_expand(word, berth) for word in settings.command)
+        program, *args = *_SUPERVISOR, *(_expand(word, berth) for word in settings.command)
         server = StdioServerParameters(command=program, args=args, env=values, cwd=settings.cwd)
         async with stdio_client(server, stderr) as streams:
             yield streams
