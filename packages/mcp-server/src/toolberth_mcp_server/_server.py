@@ -1,0 +1,114 @@
+"""MCP's two tool requests, answered by a session."""
+
+import asyncio
+import json
+import secrets
+from base64 import b64encode
+from importlib.metadata import version
+from itertools import count
+from typing import Any
+
+import mcp_types as types
+from mcp.server import Server, ServerRequestContext
+from mcp.shared.exceptions import MCPError
+from toolberth import Event, Media, Result, Session
+
+_PENDING_PROGRESS = 100
+
+
+class Door:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._tools = {
+            each.name: types.Tool(
+                name=each.name, description=each.description, input_schema=each.input_schema
+            )
+            for each in session.all_tools
+        }
+        # An approval belongs to a call's key, so asking again must use the same one.
+        self._awaiting_approval: dict[str, str] = {}
+        self.server: Server[Any] = Server(
+            "toolberth",
+            version=version("toolberth-mcp-server"),
+            instructions=session.instructions or None,
+            on_list_tools=self._list,
+            on_call_tool=self._call,
+        )
+
+    async def _list(self, *_: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=list(self._tools.values()))
+
+    async def _call(
+        self, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        if params.name not in self._tools:  # The session itself would also run a hidden tool.
+            raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {params.name[:100]}")
+        request = json.dumps([params.name, params.arguments], sort_keys=True)
+        key = self._awaiting_approval.pop(request, None) or secrets.token_hex(8)
+        progress = _Progress(self._session.id, key)
+        relay = asyncio.create_task(progress.relay(ctx))
+        # In a task of its own, since anyio cancels again at each await while a call winds down.
+        call = asyncio.create_task(self._session.call(params.name, params.arguments, key=key))
+        try:
+            with self._session.watch(progress.note):
+                result = await asyncio.shield(call)
+            progress.pending.put_nowait(None)
+            await relay
+        finally:
+            call.cancel()
+            relay.cancel()
+        if result.error and result.error.code == "approval_required":
+            self._awaiting_approval[request] = key
+            advice = f"Ask the user to run `toolberth approve {self._session.id}`, then call again."
+            result = result.model_copy(update={"text": f"{result.text}\n{advice}"})
+        return _answer(result)
+
+
+class _Progress:
+    """One call's live output. A slow client misses some, and never holds the call up."""
+
+    def __init__(self, session: str, key: str) -> None:
+        self._session, self._key, self._seq = session, key, 0
+        self.pending: asyncio.Queue[str | None] = asyncio.Queue()
+
+    def note(self, event: Event) -> None:
+        if event.session != self._session:
+            return
+        if event.kind == "tool.started" and event.data.get("key") == self._key:
+            self._seq = event.seq
+        mine = event.kind == "tool.progress" and event.data["call_seq"] == self._seq
+        if mine and self.pending.qsize() < _PENDING_PROGRESS:
+            self.pending.put_nowait(event.data["text"])
+
+    async def relay(self, ctx: ServerRequestContext[Any]) -> None:
+        numbers = count(1)
+        while (text := await self.pending.get()) is not None:
+            await ctx.session.report_progress(next(numbers), None, text)
+
+
+def _answer(result: Result) -> types.CallToolResult:
+    content = [_block(media) for media in result.media]
+    if result.text or not content:
+        content.insert(0, types.TextContent(text=result.text))
+    # Not structuredContent: a client may show a model that in place of the text, and `data` is
+    # often only an exit code.
+    details = result.model_dump(mode="json", include={"status", "data", "error", "call_seq"})
+    return types.CallToolResult(
+        content=content, is_error=result.status != "ok", _meta={"toolberth/result": details}
+    )
+
+
+def _block(media: Media) -> types.ContentBlock:
+    content, kind = media.content or b"", media.media_type
+    encoded, uri = b64encode(content).decode(), f"toolberth://blobs/{media.blob}"
+    if kind.startswith("image/"):
+        return types.ImageContent(data=encoded, mime_type=kind)
+    if kind.startswith("audio/"):
+        return types.AudioContent(data=encoded, mime_type=kind)
+    return types.EmbeddedResource(
+        resource=types.TextResourceContents(
+            uri=uri, mime_type=kind, text=content.decode(errors="replace")
+        )
+        if kind.startswith("text/")
+        else types.BlobResourceContents(uri=uri, mime_type=kind, blob=encoded)
+    )
