@@ -83,14 +83,15 @@ def read_front_matter(path: Path) -> dict[str, Any]:
         r"""^(description:) +([^\s'"|>].*: .*)$""", r"\1 |-\n  \2", found[1], flags=re.MULTILINE
     )
     try:
-        # Aliases can make a short file into a huge value.
-        if (
-            sum(isinstance(each, yaml.AliasEvent) for each in yaml.parse(front, yaml.SafeLoader))
-            > 16
-        ):
-            raise ConfigError(f"{path}: the front matter has more than 16 aliases.")
+        depth = aliases = 0
+        for event in yaml.parse(front, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            aliases += isinstance(event, yaml.AliasEvent)  # They can make a short file huge.
+            if max(depth, aliases) > 16:
+                raise ConfigError(f"{path}: the front matter has over 16 levels or aliases.")
         keys = yaml.safe_load(front) or {}
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except (yaml.YAMLError, ValueError) as error:
         problem = " ".join(str(error).replace('"<unicode string>"', "the front matter").split())
         raise ConfigError(f"{path}: the front matter is not valid YAML: {problem}") from None
     if not isinstance(keys, dict):

@@ -73,8 +73,8 @@ def _read(text: str, directory: str, line: Line, room: int) -> None:
     if len(text) > MAX_LINE or not room:
         line.unreadable = "it is too long or too deeply nested"
         return
-    # The parser takes these for spaces, where the shell does not.
-    if re.search(r"[\r\v\f\0]|\S\\\n\S|(^|\s)\\[ \t]", text):
+    # The parser and the shell disagree on where these part words or lines.
+    if re.search(r"[\r\v\f\0]|\S\\\n\S|(^|\s)\\[ \t]|\n\\", text):
         line.unreadable = "it has unusual spacing"
     root = _parser().parse(text.encode(errors="replace")).root_node
     if root.has_error:
@@ -114,7 +114,7 @@ def _hides_code(node: Node) -> bool:
             return text.startswith("`") and "\\" in text
         case "heredoc_body":
             parent = node.parent.children if node.parent else []
-            start = next(_text(each) for each in parent if each.type == "heredoc_start")
+            start = "".join(_text(each) for each in parent if each.type == "heredoc_start")
             return not re.search(r"""['"\\]""", start) and bool(re.search(r"`|\$[({\[]", text))
         case "test_command" | "declaration_command" | "unset_command":
             return bool(re.search(r"\w\[|^\[\[.*\s-(v|eq|ne|[lg][te])\s", text, re.DOTALL))

@@ -109,7 +109,7 @@ class Placements:
 def with_names(records: Sequence[PlacementRecord]) -> list[PlacementRecord]:
     """Name the unnamed: after the tool, or `tool_environment` where a tool is placed twice."""
     unique = [record for i, record in enumerate(records) if record not in records[:i]]
-    counts = Counter(record.name or record.tool for record in unique)
+    counts = Counter(record.tool for record in unique if not record.name)
     named: dict[str, PlacementRecord] = {}
     for record in unique:
         name = record.name or record.tool

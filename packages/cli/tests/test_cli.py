@@ -1,0 +1,192 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+from toolberth import hookimpl
+from toolberth_cli import main
+from toolberth_testing import ScriptedModel, until
+
+CONFIG = 'journal = "../journal.db"\nmodel = "script:x"\n'
+TOUCH = ("bash", {"command": "echo x >>n"})
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    (folder := tmp_path / "project").mkdir()
+    monkeypatch.chdir(folder)
+    for name in ("XDG_DATA_HOME", "XDG_CONFIG_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    monkeypatch.delenv("TOOLBERTH_MODEL", raising=False)
+    return folder
+
+
+@pytest.fixture
+def script(monkeypatch):
+    """The steps of the model `script:x`, which all commands of a test share."""
+    from toolberth import Plugins
+
+    steps = []
+
+    class Provider:
+        @hookimpl
+        def toolberth_model(self, settings):
+            if settings["provider"] == "script":
+                return ScriptedModel(lambda _: steps.pop(0))
+            return None
+
+    monkeypatch.setattr("toolberth_cli._main.Plugins", lambda: Plugins([Provider()]))
+    return steps
+
+
+@pytest.fixture
+def cli(project, script, capsys):
+    def run(*arguments):
+        status = main(arguments)
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return run
+
+
+def test_run_works_in_the_current_folder_without_a_configuration(cli, script, project):
+    script += [("write", {"path": "a.txt", "content": "hi"}), "Wrote \x1b[2Jit.", "Still here."]
+    ran = cli("run", "Write it.", "--model", "script:x")
+    assert (ran.status, ran.out) == (0, "Wrote \\x1b[2Jit.\n")
+    assert (project / "a.txt").read_text() == "hi"
+    [listed] = json.loads(cli("sessions", "--json").out)
+    assert (
+        ran.err
+        == f"→ write@host a.txt\n40 tokens in, 20 out · cost unknown · session {listed['id']}\n"
+    )
+    again = json.loads(cli("run", "And?", "--continue", "--json").out)
+    assert (again["session"], again["status"], again["text"]) == (listed["id"], "ok", "Still here.")
+    assert again["usage"]["requests"] == 1
+
+
+def test_a_host_command_waits_for_approval_and_then_runs_once(cli, script, project):
+    script += [TOUCH, TOUCH, "Done."]
+    ran = cli("run", "Go.", "--model", "script:x", "--session", "s")
+    assert (ran.status, (project / "n").exists()) == (3, False)
+    assert "toolberth approve s" in ran.err
+    assert cli("resume", "s").status == 3
+    assert [cli("approve", "s").status, cli("approve", "s").status] == [0, 2]
+    assert cli("resume", "s").status == 3
+    cli("deny", "s", "--reason", "Once is enough.")
+    assert cli("resume", "s").out == "Done.\n"
+    assert (project / "n").read_text() == "x\n"
+    assert "Once is enough." in cli("log", "s").out
+    assert "nothing to resume" in cli("resume", "s").err
+
+
+def test_a_direct_call_can_wait_for_approval_too(cli, project):
+    (project / "c.toml").write_text(CONFIG + '[permissions]\nbash = "ask"')
+    same = ("--config", "c.toml")
+    assert cli("call", "bash", '{"command": "echo hi"}', "--session", "s", *same).status == 3
+    cli("approve", "s", *same)
+    assert cli("resume", "s", *same).out == "hi\n"
+
+
+def test_call_prints_the_result_and_log_prints_the_events(cli):
+    cli("call", "bash", '{"command": "mkdir d; cd d"}', "--session", "s")
+    result = json.loads(
+        cli("call", "bash", '{"command": "pwd; exit 4"}', "--session", "s", "--json").out
+    )
+    assert (result["status"], result["data"], result["error"]) == ("ok", {"exit_code": 4}, None)
+    events = [json.loads(line) for line in cli("log", "s", "--json").out.splitlines()]
+    assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
+    assert sum(event["kind"] == "tool.finished" for event in events) == 2
+    assert cli("call", "read", '{"path": "../x"}').status == 1
+    assert [cli("delete", "s").status, cli("log", "s").status] == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["run", "Hi."], "Choose a model"),
+        (["run", " ", "--model", "script:x"], "empty"),
+        (["run", "Hi.", "--continue"], "none to continue"),
+        (["run", "Hi.", "--agent", "nobody"], 'No agent "nobody"'),
+        (["run", "Hi.", "--model", "anthropic:claude-sonnet-5-5"], "ANTHROPIC_API_KEY"),
+        (["call", "ls", "{"], "not valid JSON"),
+        (["call", "ls", "[]"], "JSON object"),
+        (["resume", "nope"], 'No session "nope"'),
+        (["sessions", "--config", "missing.toml"], "Cannot read"),
+    ],
+)
+def test_wrong_usage_gives_one_line_and_status_2(cli, monkeypatch, arguments, words):
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    ran = cli(*arguments)
+    assert (ran.status, ran.err.count("\n"), ran.out) == (2, 1, "")
+    assert words in ran.err
+
+
+def test_a_found_configuration_is_used_only_once_trusted_and_unchanged(cli, project):
+    (project / "toolberth.toml").write_text(CONFIG)
+    assert "toolberth trust" in cli("sessions").err
+    assert not (project.parent / "journal.db").exists()
+    assert cli("sessions", "--config", "toolberth.toml").status == 0
+    assert [cli("trust").status, cli("sessions").status] == [0, 0]
+    (project / "toolberth.toml").write_text(CONFIG + 'tools = ["bash"]')
+    assert cli("sessions").status == 2
+
+
+def test_plugins_and_doctor_report_on_the_installation(cli, project):
+    listed = {each["package"]: each for each in json.loads(cli("plugins", "--json").out)}
+    assert listed["toolberth-tool-read"]["tools"] == ["read"]
+    (project / "c.toml").write_text(CONFIG + 'tools = ["reed"]')
+    ran = cli("doctor", "--config", "c.toml", "--json")
+    checks = {each["name"]: each for each in json.loads(ran.out)}
+    assert (ran.status, checks["journal"]["ok"], checks["tools"]["ok"]) == (1, True, False)
+
+
+PROGRAM = """
+import sys, toolberth, toolberth_cli, toolberth_testing
+model = toolberth_testing.ScriptedModel([tuple(s) if isinstance(s, list) else s for s in {steps}])
+toolberth.Runtime._make_model = lambda *_: model
+sys.exit(toolberth_cli.main(["run", "Go.", "--model", "m", "--session", "s"]))
+"""
+
+
+async def test_a_terminal_is_asked_on_the_spot_and_ctrl_c_interrupts_cleanly(project):
+    (project / "a.txt").write_text("old\n")
+    (config := project.parent / "XDG_CONFIG_HOME/toolberth").mkdir(parents=True)
+    (config / "toolberth.toml").write_text('[permissions]\nwrite = "ask"')
+    steps = [
+        ["write", {"path": "a.txt", "content": "new\n"}],
+        ["bash", {"command": "touch up; sleep 600"}],
+    ]
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-c", PROGRAM.format(steps=steps)]
+    process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
+    os.set_blocking(ours, False)
+    screen = bytearray()
+
+    def shows(text, times=1):
+        try:
+            screen.extend(os.read(ours, 65536))
+        except BlockingIOError:
+            return screen.count(text) >= times
+        return False
+
+    try:
+        await until(lambda: shows(b"Allow it?"))
+        assert b"-old" in screen
+        os.write(ours, b"Leave it alone.\n")
+        await until(lambda: shows(b"Allow it?", 2))
+        os.write(ours, b"y\n")
+        await until((project / "up").exists)
+        process.send_signal(signal.SIGINT)
+        await until(lambda: shows(b"session s") and process.poll() is not None)
+    finally:
+        process.kill()
+        os.close(ours)
+        os.close(theirs)
+    assert (process.returncode, (project / "a.txt").read_text()) == (1, "old\n")
+    assert b"Leave it alone." in screen.partition(b"denied")[2]
+    assert b"Traceback" not in screen
+    assert b"cancelled" in screen
