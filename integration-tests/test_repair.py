@@ -64,7 +64,7 @@ def test_run_repairs_the_project_in_a_container_through_the_openai_sdk(tmp_path)
     assert ran.stdout == script[-1] + "\n"
     assert "→ edit@box basket.py" in ran.stderr
     assert again.stdout.endswith("OK\n")
-    assert "OpenAI" in {k.lower(): v for k, v in server.requests[0].headers.items()}["user-agent"]
+    assert "x-stainless-lang" in map(str.lower, server.requests[0].headers)  # The SDK's own mark.
     assert "key-for-the-test" not in log
     events = [json.loads(line) for line in log.splitlines()]
     started = [

@@ -5,7 +5,7 @@ from basket import total
 
 class TotalTest(unittest.TestCase):
     def test_without_a_discount(self):
-        self.assertEqual(total([250, 750]), 1000)
+        assert total([250, 750]) == 1000
 
     def test_with_a_discount(self):
-        self.assertEqual(total([250, 750], discount_percent=20), 800)
+        assert total([250, 750], discount_percent=20) == 800

@@ -76,7 +76,7 @@ def python(source, *arguments):
 import asyncio, sys
 from toolberth import *
 async def main():
-    async with Runtime(journal=sys.argv[1], tools=[tool(lambda text="": text, name="noop")]) as runtime:
+    async with Runtime(journal=sys.argv[1], tools=[tool(lambda: 1, name="noop")]) as runtime:
         {source}
 asyncio.run(main())
 """
@@ -87,7 +87,7 @@ asyncio.run(main())
 
 
 async def test_many_processes_create_and_share_one_journal(tmp_path):
-    work = "s = await runtime.create_session(tools=['noop']); [await s.call('noop') for _ in range(50)]"
+    work = "s = await runtime.create_session(['noop']); [await s.call('noop') for _ in range(50)]"
     processes = [await python(work, tmp_path / "new.db") for _ in range(6)]
     assert [await process.wait() for process in processes] == [0] * 6
     async with Runtime(journal=tmp_path / "new.db") as runtime:
