@@ -74,7 +74,7 @@ def main() -> int:
         path = Path(folder, "floors.toml")
         path.write_text(config)
         linter = Path(sys.executable).with_name("lint-imports")
-        status = subprocess.run([linter, "--no-cache", "--config", path]).returncode
+        status = subprocess.run([linter, "--no-cache", path]).returncode
 
     faults = private_imports(set(modules.values()))
     allowed = {RUNTIME, "pluggy", "pydantic", "pydantic_core", *sys.stdlib_module_names}

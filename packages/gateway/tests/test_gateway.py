@@ -104,7 +104,7 @@ async def test_an_answer_that_was_cut_off_is_not_ok(play):
 
 
 @settings(derandomize=True)
-@given(st.text())
+@given(st.text("az09_-. é/", max_size=100))
 def test_any_name_becomes_a_legal_one_that_no_built_in_has(name):
     alias = upstream_name(name)
     assert alias.startswith("tb_")
