@@ -230,8 +230,9 @@ async def socket_of(driver):
     return Mailbox(re.search(r'"resource": "([^"]+)"', events)[1]).path
 
 
-async def test_by_default_private_addresses_are_refused_and_an_idle_browser_ends(site, tmp_path):
-    async with driving(tmp_path, site, allow=["*"], idle_timeout=1) as web:
+async def test_a_wildcard_refuses_private_addresses_and_an_idle_browser_ends(site, tmp_path):
+    allow = [f"*:{site.server_port}"]  # With every port open, Chromium itself might call out.
+    async with driving(tmp_path, site, allow=allow, idle_timeout=1) as web:
         refused = await web("navigate", url=f"http://localhost:{site.server_port}/private")
         assert (refused.error.code, "private address" in refused.text) == ("denied", True)
         socket = await socket_of(web)
@@ -247,7 +248,7 @@ async def test_a_launcher_supplies_the_browser_and_the_allow_list_still_holds(si
     async def launch(berth):
         flags = ["--headless", "--no-sandbox", "--remote-debugging-port=0", "--no-first-run"]
         flags += ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-        flags += ["--autofill-server-url=none"]
+        flags += ["--autofill-server-url=about:blank"]
         flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         command = [shutil.which("chromium"), f"--user-data-dir={port_file.parent}", *flags]
         started.append(subprocess.Popen([*command, "about:blank"], stderr=subprocess.DEVNULL))
@@ -259,6 +260,10 @@ async def test_a_launcher_supplies_the_browser_and_the_allow_list_still_holds(si
             assert (await web.go("/form")).data["title"] == "Form"
             with serving() as other:
                 assert (await web.go(f"/redirect?{other.host}")).error.code == "denied"
+        address = f"http://127.0.0.1:{port_file.read_text().split()[0]}"
+        async with driving(tmp_path, site, cdp_url=address, remote=True) as web:
+            assert (await web.go("/tall")).status == "ok"
+            assert (await web("navigate", url=address)).error.code == "denied"
         assert started[0].poll() is None, "the operator's browser is the operator's to end"
     finally:
         for process in started:

@@ -25,8 +25,8 @@ from ._environment import Browser
 _RECEIPTS = 16  # Actions run one at a time, so only the last few can be unsettled.
 _MAX_REQUEST_BYTES = 16 << 20
 _FLAGS = (
-    # Chromium describes each form to Google, over the page's own network, unless this is no URL.
-    "--autofill-server-url=none",
+    # Chromium describes each form to Google, over the page's own network, unless sent elsewhere.
+    "--autofill-server-url=about:blank",
     # QUIC and WebRTC would send UDP, which goes round the proxy.
     "--disable-quic",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
