@@ -72,6 +72,8 @@ async def wait(notes: str) -> str:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        uvicorn.run(server.streamable_http_app(), fd=int(sys.argv[1]), log_level="error")
+        app = server.streamable_http_app()
+        app.router.routes += server.sse_app().routes
+        uvicorn.run(app, fd=int(sys.argv[1]), log_level="error")
     else:
         server.run()

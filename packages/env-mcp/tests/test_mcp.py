@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 from mcp import Client
+from mcp.server import Server
+from mcp_types import ListToolsResult, Tool
 from toolberth import ConfigError, Runtime
 from toolberth_env_mcp import MCP
 from toolberth_testing import until
@@ -88,6 +90,16 @@ async def test_awkward_names_and_schemas_are_usable_and_frozen(connect, owned):
     assert "$.point.x" in refused.text
 
 
+async def test_every_page_of_a_long_list_is_read(connect):
+    async def page(ctx, params):
+        number = int((params and params.cursor) or 0)
+        tools = [Tool(name=f"t{number}_{n}", input_schema={"type": "object"}) for n in range(100)]
+        return ListToolsResult(tools=tools, next_cursor=str(number + 1) if number < 4 else None)
+
+    async with Client(Server("many", on_list_tools=page)) as client:
+        assert len((await connect(MCP(client=client))).tools) == 500
+
+
 async def test_a_missing_name_fails_at_creation_and_lists_what_exists(connect, owned):
     with pytest.raises(ConfigError, match=r"translate.*geometry\.flip"):
         await connect(MCP(client=owned), ["translate@server"])
@@ -125,7 +137,11 @@ async def test_a_stdio_server_is_replaced_when_it_dies_and_ended_on_close(connec
 
 
 @pytest.mark.slow
-async def test_streamable_http(connect, url, tmp_path):
+async def test_both_http_transports(connect, url, tmp_path):
+    older = MCP(url=url.replace("/mcp", "/sse"), transport="sse", headers={"X-Tenant": "old"})
+    async with await connect(older) as session:
+        assert (await session.call("about", {})).data["tenant"] == "old"
+
     environment = MCP(url=url, headers=lambda metadata: {"X-Tenant": metadata["tenant"]})
     session = await connect(environment, metadata={"tenant": "acme"})
     assert (await session.call("about", {})).data["tenant"] == "acme"
