@@ -1,94 +1,78 @@
-# shellcheck shell=sh
-# A Docker engine, the test images, bubblewrap and ripgrep. Sourced from the repository's root.
+# shellcheck shell=bash
+# A Docker engine with the test images, bubblewrap and ripgrep.
 
 export TOOLBERTH_TEST_IMAGE=toolberth-test:full
 export TOOLBERTH_TEST_IMAGE_NO_RIPGREP=toolberth-test:no-ripgrep
 export TOOLBERTH_TEST_IMAGE_BUSYBOX=toolberth-test:busybox
+export TOOLBERTH_TEST_IMAGE_PROJECT=toolberth-test:project
 
-# docker_needs PROGRAM PACKAGE
-docker_needs() {
-    command -v "$1" >/dev/null && return
-    if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
-        echo "The tests need $1. Install it (on Debian, the package $2) and run this again." >&2
-        return 1
-    fi
-    [ -n "${docker_apt_updated:-}" ] || apt-get update -qq || return
-    docker_apt_updated=1
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$2" >/dev/null
+# It keeps the images between runs. The path is short because a socket's is limited to 108 bytes.
+private_engine=/var/lib/toolberth-docker
+
+start_private_engine() {
+    export DOCKER_HOST=unix://$private_engine/docker.sock
+    docker info &>/dev/null && return
+    ((EUID == 0)) || die "The tests need Docker. Start your engine, or run scripts/test --quick."
+    need_apt dockerd docker.io
+    mkdir -p $private_engine
+    # These flags leave the machine's network alone.
+    start_service dockerd dockerd -H "$DOCKER_HOST" --pidfile $private_engine/pid \
+        --data-root $private_engine/data --exec-root $private_engine/exec \
+        --bridge=none --iptables=false --ip-forward=false --ip-masq=false
+    wait_until 60 docker info
 }
 
-docker_answers() { docker info >/dev/null 2>&1; }
-
-docker_has() { docker image inspect "$@" >/dev/null 2>&1; }
-
-# This engine leaves the machine's network alone. It stays up, so that later runs find the images.
-docker_start_private() {
-    export DOCKER_HOST="unix://$docker_home/docker.sock"
-    docker_answers && return
-    if [ "$(id -u)" != 0 ]; then
-        echo "The tests need a running Docker engine. Start yours and run this again." >&2
-        return 1
-    fi
-    docker_needs dockerd docker.io || return
-    mkdir -p "$docker_home"
-    setsid dockerd --data-root "$docker_home/data" --exec-root "$docker_home/exec" \
-        --pidfile "$docker_home/pid" -H "$DOCKER_HOST" \
-        --bridge=none --iptables=false --ip-forward=false --ip-masq=false \
-        </dev/null >"$docker_home/log" 2>&1 &
-    for _ in $(seq 120); do
-        docker_answers && return
-        sleep 0.5
-    done
-    echo "The private Docker engine did not start. See $docker_home/log." >&2
-    return 1
-}
-
-docker_build_from_registry() {
-    for docker_target in full no-ripgrep busybox; do
-        docker build -q --target "$docker_target" -t "toolberth-test:$docker_target" \
-            integration-tests/images >/dev/null || return
-    done
-}
-
-docker_build_from_debian() (
-    set -e
-    docker_needs mmdebstrap mmdebstrap
-    scratch=$(mktemp -d)
-    trap 'rm -rf "$scratch"' EXIT
-    sources=/etc/apt/sources.list.d/debian.sources
-    [ -f "$sources" ] || sources=/etc/apt/sources.list
-    # shellcheck disable=SC1091
-    suite=$(. /etc/os-release && echo "$VERSION_CODENAME")
-    mmdebstrap --quiet --variant=essential \
-        --include=python3,python3-venv,bash,ripgrep,git,procps,busybox-static \
-        "$suite" "$scratch/debian" "$sources"
-
-    mkdir -p "$scratch/busybox/bin" "$scratch/busybox/etc"
-    mkdir -m 1777 "$scratch/busybox/tmp"
-    mv "$scratch/debian/bin/busybox" "$scratch/busybox/bin/"
-    chroot "$scratch/busybox" /bin/busybox --list | grep -vx busybox | while read -r applet; do
-        ln -s busybox "$scratch/busybox/bin/$applet"
-    done
-
-    tar -C "$scratch/busybox" -c . | docker import - "$TOOLBERTH_TEST_IMAGE_BUSYBOX" >/dev/null
-    tar -C "$scratch/debian" -c . | docker import - "$TOOLBERTH_TEST_IMAGE" >/dev/null
-    rm "$scratch/debian/usr/bin/rg"
-    tar -C "$scratch/debian" -c . | docker import - "$TOOLBERTH_TEST_IMAGE_NO_RIPGREP" >/dev/null
-)
-
-docker_prepare() {
-    docker_needs bwrap bubblewrap && docker_needs rg ripgrep && docker_needs docker docker.io || return
-    # Short, because a socket's path is limited to 108 bytes.
-    docker_home=/var/lib/toolberth-docker
-    docker_answers || docker_start_private || return
-    docker_has "$TOOLBERTH_TEST_IMAGE" "$TOOLBERTH_TEST_IMAGE_NO_RIPGREP" \
-        "$TOOLBERTH_TEST_IMAGE_BUSYBOX" && return
-    echo "Building the test images" >&2
+images_from_registry() {
+    local target
     # The private engine has no network for a Dockerfile's steps.
-    if [ "${DOCKER_HOST:-}" != "unix://$docker_home/docker.sock" ]; then
-        docker_build_from_registry && return
-    fi
-    docker_build_from_debian
+    [[ ${DOCKER_HOST:-} != *$private_engine* ]] || return
+    for target in full no-ripgrep busybox; do
+        docker build --target $target -t toolberth-test:$target integration-tests/images || return
+    done
 }
 
-docker_prepare
+images_from_debian() {
+    local debian=$SCRATCH/debian busybox=$SCRATCH/busybox applet
+    local sources=/etc/apt/sources.list.d/debian.sources
+    [[ -f $sources ]] || sources=/etc/apt/sources.list
+    need_apt mmdebstrap mmdebstrap
+    # shellcheck disable=SC1091
+    mmdebstrap --variant=essential --include=python3,python3-venv,bash,ripgrep,git,procps \
+        --include=busybox-static "$(. /etc/os-release && echo "$VERSION_CODENAME")" "$debian" $sources
+
+    mkdir -p "$busybox"/{bin,etc}
+    mkdir -m 1777 "$busybox/tmp"
+    mv "$debian/bin/busybox" "$busybox/bin/"
+    for applet in $("$busybox/bin/busybox" --list | grep -vx busybox); do
+        ln -s busybox "$busybox/bin/$applet"
+    done
+
+    tar -C "$busybox" -c . | docker import - $TOOLBERTH_TEST_IMAGE_BUSYBOX
+    tar -C "$debian" -c . | docker import - $TOOLBERTH_TEST_IMAGE
+    rm "$debian/usr/bin/rg"
+    tar -C "$debian" -c . | docker import - $TOOLBERTH_TEST_IMAGE_NO_RIPGREP
+}
+
+# The example's own Dockerfile, with its dependency fetched beforehand: the build has no network.
+project_image() {
+    local context=$SCRATCH/project
+    cp -r examples/prepared_project "$context"
+    uv tool run --quiet pip download --quiet --requirement "$context/numerals/requirements.txt" \
+        --dest "$context/numerals/wheels"
+    docker build --network none -t $TOOLBERTH_TEST_IMAGE_PROJECT "$context" \
+        --build-arg BASE=$TOOLBERTH_TEST_IMAGE --build-arg PIP="--no-index --find-links wheels"
+}
+
+build_images() {
+    if ! docker image inspect toolberth-test:{full,no-ripgrep,busybox} &>/dev/null; then
+        images_from_registry || images_from_debian
+    fi
+    docker image inspect $TOOLBERTH_TEST_IMAGE_PROJECT &>/dev/null || project_image
+}
+
+need_apt bwrap bubblewrap
+need_apt rg ripgrep
+need_apt ps procps
+need_apt docker docker.io
+docker info &>/dev/null || start_private_engine
+in_background docker-images build_images

@@ -1,5 +1,4 @@
 import pytest
-
 from toolberth_env_bubblewrap import Bubblewrap
 from toolberth_testing.workspace import WorkspaceSuite
 

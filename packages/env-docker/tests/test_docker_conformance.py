@@ -2,7 +2,6 @@ import os
 
 import pytest
 import pytest_asyncio
-
 from toolberth import Runtime
 from toolberth_env_docker import Docker
 from toolberth_testing.workspace import Rig, WorkspaceSuite
@@ -10,8 +9,7 @@ from toolberth_testing.workspace import Rig, WorkspaceSuite
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.asyncio(loop_scope="class")
-class OneContainer(WorkspaceSuite):
+class OneContainer(WorkspaceSuite, loop_scope="class"):
     """The cases share a container, because starting one takes longer than most of them."""
 
     @pytest_asyncio.fixture(scope="class", loop_scope="class")

@@ -1,5 +1,4 @@
 import pytest
-
 from toolberth_env_host import Host
 from toolberth_testing.workspace import WorkspaceSuite
 

@@ -30,6 +30,14 @@ class Bubblewrap(WorkspaceEnvironment):
             raise ValueError('credentials and cache need profile = "trusted-maintenance"')
         return self
 
+    @property
+    def directory(self) -> str:
+        return str(self.root)
+
+    @property
+    def local_folder(self) -> Path:
+        return self.root
+
     def describe(self) -> str:
         network = "without" if self.profile == "public-bot" else "with"
         return (

@@ -1,6 +1,7 @@
 """What an operator says about a container."""
 
 import posixpath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
@@ -57,6 +58,14 @@ class Docker(WorkspaceEnvironment):
     @property
     def receipts(self) -> bool:
         return True
+
+    @property
+    def directory(self) -> str:
+        return self.workdir
+
+    @property
+    def local_folder(self) -> Path | None:
+        return self.mount or self.seed
 
     def describe(self) -> str:
         network = "with" if self.network not in (False, "none") else "without"

@@ -25,6 +25,14 @@ class Host(WorkspaceEnvironment):
     def confined(self) -> bool:
         return False
 
+    @property
+    def directory(self) -> str:
+        return str(self.root)
+
+    @property
+    def local_folder(self) -> Path:
+        return self.root
+
     def describe(self) -> str:
         return f"The user's own machine. The workspace is {self.root}. {self.describe_access()}"
 

@@ -8,8 +8,9 @@ state=$1 token=$2 settled=$3
 shift 3
 
 pause() { sleep 0.01 2>/dev/null || sleep 1; }
-size_of() { echo $(($(wc -c <"$1"))); }
+size_of() { stat -L -c %s "$1" 2>/dev/null || echo $(($(wc -c <"$1"))); }
 stamp_of() { stat -c '%s %y %i' "$1" 2>/dev/null || cksum <"$1"; }
+holds() { tr '\0' '\n' <"$1" | grep -qF -e "$2"; } 2>/dev/null # Busybox's grep stops at a NUL.
 boot() { cat /proc/sys/kernel/random/boot_id 2>/dev/null; }
 
 # greet FRESH
@@ -46,8 +47,7 @@ resolve() {
 inspect() {
     resolve "$1"
     if [ -f "$real" ]; then
-        size=$(stat -c %s "$real" 2>/dev/null || size_of "$real")
-        printf '%s\0' "$real" file "$size" "$(stamp_of "$real")"
+        printf '%s\0' "$real" file "$(size_of "$real")" "$(stamp_of "$real")"
     elif [ -d "$real" ]; then
         printf '%s\0' "$real" folder 0 ''
     elif [ -e "$real" ]; then
@@ -121,7 +121,7 @@ once() {
 
 claimant_lives() {
     read -r pid <"$dir/pid" || return
-    if [ -d /proc/self ]; then grep -qF "$key" "/proc/$pid/cmdline"; else kill -0 "$pid"; fi
+    if [ -d /proc/self ]; then holds "/proc/$pid/cmdline" "$key"; else kill -0 "$pid"; fi
 } 2>/dev/null
 
 # store FILE STAMP APPEND MODE NOTE: replaces the file with standard input, in one step.
@@ -140,7 +140,12 @@ store() {
     mv -f "$new" "$1" && printf '%s\0' "$before" "$(stamp_of "$1")" "$5"
 }
 
-marked() { grep -lF "_TB_RUN=$1" /proc/[0-9]*/environ 2>/dev/null | cut -d/ -f3; }
+marked() {
+    for process in /proc/[0-9]*; do
+        holds "$process/environ" "_TB_RUN=$1" && echo "${process#/proc/}"
+    done
+    return 0
+}
 
 # stop MARK: kills the processes whose mark begins so, and the groups that they lead.
 stop() {
@@ -172,10 +177,11 @@ supervise() {
 # Keeps the first part of standard input and the last two, however much there is.
 keep_ends() {
     size=0 dropped=0
-    while dd bs=65536 count=128 >>"$dir/part2" && [ "$(size_of "$dir/part2")" -gt $size ]; do
+    while dd bs=65536 count=512 >>"$dir/part2" && [ "$(size_of "$dir/part2")" -gt $size ]; do
         size=$(size_of "$dir/part2")
         [ "$size" -ge $KEPT ] || continue
-        [ -e "$dir/part1" ] && dropped=$((dropped + $(size_of "$dir/part1")))
+        # Renaming over the old part would make ext4 write the new one out.
+        [ -e "$dir/part1" ] && dropped=$((dropped + $(size_of "$dir/part1"))) && rm "$dir/part1"
         [ -e "$dir/part0" ] && part=part1 || part=part0
         mv "$dir/part2" "$dir/$part" && echo $dropped >"$dir/dropped"
         size=0

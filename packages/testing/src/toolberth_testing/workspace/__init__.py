@@ -20,6 +20,13 @@ from ._shell import ShellCases  # noqa: E402
 __all__ = ["TOOLS", "Rig", "WorkspaceSuite"]
 
 
-@pytest.mark.asyncio
 class WorkspaceSuite(ShellCases, FileCases, SearchCases):
-    """Subclass this, and supply the fixture `environment`."""
+    """Subclass this, and supply the fixture `environment`.
+
+    To share one slow environment among the cases, override the fixture `box` (a `Rig`) and give
+    the class the keyword `loop_scope="class"`.
+    """
+
+    def __init_subclass__(cls, loop_scope: str = "function") -> None:
+        if WorkspaceSuite in cls.__bases__:
+            pytest.mark.asyncio(loop_scope=loop_scope)(cls)  # type: ignore[arg-type]

@@ -8,7 +8,6 @@ from typing import Any
 
 import pytest
 import pytest_asyncio
-
 from toolberth import Environment, Result, Runtime, Session
 
 TOOLS = ("bash", "jobs", "read", "write", "edit", "glob", "grep", "ls")

@@ -100,5 +100,7 @@ class ShellCases(Cases):
         await box.workspace.upload("d/all bytes", content)
         assert await box.workspace.download("d/all bytes") == content
         script = 'cat - "all bytes"; printf "$WORD" >&2; exit 4'
-        ran = await box.workspace.exec(["sh", "-c", script], stdin=content, cwd="d", env={"WORD": "e"})
+        ran = await box.workspace.exec(
+            ["sh", "-c", script], stdin=content, cwd="d", env={"WORD": "e"}
+        )
         assert (ran.exit_code, ran.stdout, ran.stderr) == (4, content * 2, b"e")

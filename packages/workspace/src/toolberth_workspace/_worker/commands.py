@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import select
 import subprocess
@@ -26,6 +27,7 @@ KEPT = 512 << 10
 """How much of a command's output is kept from each end."""
 MAX_EXPORTS = 100_000
 """Exported variables travel in one variable, and Linux limits each to 128 KiB."""
+F_SETPIPE_SZ = 1031
 PROGRESS_BYTES, PROGRESS_SECONDS = 32 << 10, 0.1
 
 
@@ -108,7 +110,10 @@ def _pump(
     ready = poller.poll(wait * 1000)
     for fd, _ in ready:
         if fd in outputs:
-            data = os.read(fd, 1 << 16)
+            data = os.read(fd, 1 << 18)
+            if len(data) == 1 << 16:  # A full pipe: a larger one takes a flood in fewer steps.
+                with suppress(OSError):
+                    fcntl.fcntl(fd, F_SETPIPE_SZ, 1 << 20)
             if data:
                 outputs[fd](data)
             else:
@@ -128,7 +133,7 @@ class Output:
         self.size += len(data)
         room = KEPT - len(self.head)
         self.head += data[:room]
-        self.tail += data[room:]
+        self.tail += memoryview(data)[room:]
         del self.tail[:-KEPT]
         if self._call and time.monotonic() - self._shown_at > PROGRESS_SECONDS:
             self._show(self._call)
