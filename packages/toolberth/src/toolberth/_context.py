@@ -133,7 +133,13 @@ class Context:
         """Get a capability from the call's environment, which starts if it has to."""
         if self.environment is None:
             raise ToolError("no_environment", f"This tool needs a {capability.__name__}.")
-        instance = await self._owner.berths.instance(self.environment)
+        try:
+            instance = await self._owner.berths.instance(self.environment)
+        except ToolError as error:
+            if self.recovering and self._call.placed.tool.recovery == "resume":
+                message = f"{error.message} The interrupted call may have taken effect."
+                raise ToolError(error.code, message, status="unknown") from None
+            raise
         return cast(C, instance.provide(capability, self))
 
     def progress(self, text: str) -> None:
