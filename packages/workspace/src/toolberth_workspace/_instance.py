@@ -58,7 +58,7 @@ class WorkspaceInstance(Instance):
         idle_timeout: float | None = None,
     ) -> None:
         self.environment, self.berth, self.root, self.state = environment, berth, root, state
-        self.idle_timeout = idle_timeout
+        self.folder, self.idle_timeout = folder, idle_timeout
         self.variables = {**(variables or {}), **UNATTENDED, **environment.variables()}
         self.notices: list[str] = []
         """What the model should hear with its next command's output, such as a restart."""

@@ -6,7 +6,8 @@ import asyncio
 import codecs
 import hashlib
 import posixpath
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
@@ -14,6 +15,7 @@ from toolberth import Capability, Context, ToolError
 
 from . import _answers as answers
 from ._request import Json, Request, unknown
+from ._worker.policy import Policy
 from ._worker.wire import MAX_BYTES
 
 if TYPE_CHECKING:
@@ -46,6 +48,20 @@ class Workspace(Capability):
     @property
     def root(self) -> str:
         return self._instance.root
+
+    @property
+    def resource(self) -> str:
+        """The environment's `Berth.resource`, for naming what a tool caches about these files."""
+        return self._instance.berth.resource
+
+    @property
+    def host_folder(self) -> Path | None:
+        """The folder of this machine that `root` is, if it is one."""
+        return self._instance.folder
+
+    def allows(self, paths: Iterable[str]) -> list[bool]:
+        """What the path policy says of each absolute path, taken as it is, with no link followed."""
+        return list(map(Policy(**self._instance._policy).allows, paths))
 
     async def run(
         self,
