@@ -22,3 +22,4 @@ async def test_the_documented_environment_works(toolberth_runtime, tmp_path):
     assert await box.sh("cat f; echo $A") == "two\n1"
     assert await box.ok("grep", pattern="t.o") == "d/f:1:two"
     assert (await box.call("bash", command="sleep 999", timeout=0.1)).status == "timeout"
+    await box.session.delete()

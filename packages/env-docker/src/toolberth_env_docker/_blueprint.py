@@ -45,7 +45,7 @@ class Blueprint:
         keeper = (Path(__file__).parent / "keeper.sh").read_text()
         keep = ["sh", "-c", keeper, "sh", str(math.ceil(settings.idle_timeout)), HEARTBEAT]
         memory = settings.memory and parse_bytes(settings.memory)
-        network = {True: "default", False: "none"}.get(settings.network, settings.network)  # type: ignore[call-overload]
+        network = "default" if settings.network is True else settings.network or "none"
         return self._container(
             keep if shell else worker_command(),
             user="{}:{}".format(*self.user),

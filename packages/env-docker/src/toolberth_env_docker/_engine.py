@@ -27,7 +27,7 @@ class Engine:
 
     @classmethod
     async def shared(cls, resources: Resources, host: str | None) -> "Engine":
-        return await resources.get((cls, host), cls(host)._connected)
+        return await resources.get((__name__, host), cls(host)._connected)
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator["Engine"]:

@@ -73,7 +73,7 @@ class WorkerInstance(WorkspaceInstance):
 
     async def _exchange(self, connection: Connection, request: Request, keep: bool) -> Json | None:
         id = connection.new_id()
-        frame = {"id": id, "op": request.op, "args": request.args}
+        frame: Json = {"id": id, "op": request.op, "args": request.args}
         if keep and request.key:
             frame |= {"key": request.key, "repeated": request.repeated}
         if self._settled:

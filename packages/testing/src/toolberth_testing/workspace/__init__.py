@@ -29,4 +29,4 @@ class WorkspaceSuite(ShellCases, FileCases, SearchCases):
 
     def __init_subclass__(cls, loop_scope: str = "function") -> None:
         if WorkspaceSuite in cls.__bases__:
-            pytest.mark.asyncio(loop_scope=loop_scope)(cls)  # type: ignore[arg-type]
+            pytest.mark.asyncio(loop_scope=loop_scope)(cls)

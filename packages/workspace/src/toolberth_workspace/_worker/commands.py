@@ -149,53 +149,67 @@ class Output:
         self._watcher, self._shown, self._shown_at = call.id, self.size, time.monotonic()
 
 
+class Shell(Process):
+    """A shell that has restored `state` and waits for its one command."""
+
+    def __init__(self, place: Place, program: str, state: bytes) -> None:
+        self.state, self.report = state, f"{place.state}/{processes.new_mark('report')}"
+        exports = os.fsdecode(state.partition(b"\0")[2])
+        # Without HOME and SHELL, bash would look the user up, which is slow.
+        bare = {"HOME": place.variables.get("HOME", "/"), "_TB_STATE": exports}
+        env = {"SHELL": program, **(bare if exports else place.variables)}
+        name = os.path.basename(program)
+        argv = [name, "-c", place.prelude, name, self.report]
+        super().__init__(place, argv, env, executable=program, stderr=subprocess.STDOUT, cwd="/")
+
+    def retire(self) -> None:
+        self.child.kill()
+        self.discard([])
+        processes.waiting.discard(self.child.pid)
+
+
 class Shells:
     """One shell per command, each started ahead of time with the last one's variables."""
 
     def __init__(self, place: Place) -> None:
         self.place, self.lock = place, threading.Lock()
-        self.spare: tuple[Process, str] | None = None
+        self.spares: list[Shell] = []
         self.program = find_program(place, "bash") or "/bin/sh"
         # What was saved under other configured variables would override the new ones.
         settings = sorted(item for item in place.variables.items() if item[0] != "HOSTNAME")
         self.saved = f"{place.state}/shell-{zlib.crc32(ascii(settings).encode())}"
         self.state = contents(self.saved) or b""
 
-    def take(self) -> tuple[Process, str, bytes]:
-        with self.lock:
-            if self.spare and self.spare[0].child.poll() is not None:
-                self.retire()
-            (shell, report), self.spare = self.spare or self.start(), None
+    def take(self) -> Shell:
+        while True:
+            with self.lock:
+                if not self.spares:
+                    break
+                shell = self.spares.pop(0)
             processes.waiting.discard(shell.child.pid)
-            return shell, report, self.state
-
-    def start(self) -> tuple[Process, str]:
-        report = f"{self.place.state}/{processes.new_mark('report')}"
-        exports = os.fsdecode(self.state.partition(b"\0")[2])
-        # Without HOME and SHELL, bash would look the user up, which is slow.
-        bare = {"HOME": self.place.variables.get("HOME", "/"), "_TB_STATE": exports}
-        env = {"SHELL": self.program, **(bare if exports else self.place.variables)}
-        argv = [os.path.basename(self.program), "-c", self.place.prelude, self.program, report]
-        options = {"executable": self.program, "stderr": subprocess.STDOUT, "cwd": "/"}
-        return Process(self.place, argv, env, **options), report
+            if shell.state == self.state and shell.child.poll() is None:
+                return shell
+            shell.retire()
+        return Shell(self.place, self.program, self.state)
 
     def prepare(self) -> None:
-        with self.lock:
-            if not self.spare:
-                self.spare = self.start()
-                processes.waiting.add(self.spare[0].child.pid)
+        # Two, because the next command often comes before a shell has finished starting.
+        while len(self.spares) < 2:
+            shell = Shell(self.place, self.program, self.state)
+            processes.waiting.add(shell.child.pid)
+            with self.lock:
+                self.spares.append(shell)
 
     def retire(self) -> None:
-        if self.spare:
-            (shell, _), self.spare = self.spare, None
-            shell.child.kill()
-            shell.discard([])
-            processes.waiting.discard(shell.child.pid)
+        with self.lock:
+            spares, self.spares = self.spares, []
+        for shell in spares:
+            shell.retire()
 
     def adopt(self, state: bytes) -> None:
+        self.retire()
         with self.lock:
             self.state = state
-            self.retire()
             with suppress(OSError):
                 with open(f"{self.saved}.new", "wb") as file:
                     file.write(state)
@@ -223,18 +237,18 @@ def find_program(place: Place, name: str) -> str | None:
 
 def run(call: Call, command: str, timeout: float | None, carry: bool) -> dict[str, Any]:
     shells = _shells_for(call.place)
-    shell, report, before = shells.take()
+    shell = shells.take()
     call.afterwards = shells.prepare
     call.on_cancel(shell.kill)
-    folder = os.fsdecode(before.partition(b"\0")[0]) or call.place.root
+    folder = os.fsdecode(shell.state.partition(b"\0")[0]) or call.place.root
     script = f"__tb_enter {quote(folder)} {quote(call.place.root)}; eval {quote(command)}"
     output = Output(call)
     ending = shell.attend(script.encode(errors="surrogateescape"), [output.add], timeout)
-    after = contents(report)
+    after = contents(shell.report)
     with suppress(OSError):
-        os.unlink(report)
+        os.unlink(shell.report)
     # A command that changed nothing must not undo what one beside it changed.
-    if carry and after and after != before and len(after) < MAX_EXPORTS:
+    if carry and after and after != shell.state and len(after) < MAX_EXPORTS:
         shells.adopt(after)
     return {**ending, "head": bytes(output.head), "tail": bytes(output.tail), "size": output.size}
 
@@ -252,11 +266,13 @@ def execute(
     process = Process(place, argv, {**place.variables, **env}, **options)
     call.on_cancel(process.kill)
 
+    def full() -> bool:
+        return len(stdout) + len(stderr) > MAX_BYTES
+
     def sink(buffer: bytearray) -> Callable[[bytes], object]:
-        full = lambda: len(stdout) + len(stderr) > MAX_BYTES  # noqa: E731
         return lambda data: process.kill() if full() else buffer.extend(data)
 
     ending = process.attend(stdin, [sink(stdout), sink(stderr)], timeout)
-    if len(stdout) + len(stderr) > MAX_BYTES:
+    if full():
         raise Refusal("too_large", f"{argv[0]} wrote more than 64 MiB and was stopped.")
     return {**ending, "stdout": bytes(stdout), "stderr": bytes(stderr)}

@@ -1,7 +1,7 @@
 """`ls`, `glob` and `grep`.
 
 The answers are defined here, in Python. Where ripgrep exists, it only picks out the files that
-are worth reading, so an image with it and one without cannot disagree about a line.
+are worth reading.
 """
 
 from __future__ import annotations
@@ -18,7 +18,6 @@ from . import processes
 from .call import outcome
 from .commands import find_program
 from .patterns import at_any_depth, split_fixed, translate, without_posix_classes
-from .text import SNIFFED
 from .walk import Listing, Walker
 from .wire import Refusal, decode, encode
 
@@ -34,6 +33,10 @@ if TYPE_CHECKING:
 WINDOW = 300
 """How many characters of a matching line are shown."""
 LONGEST_LINE = 32 << 20
+SNIFFED = 64 << 10
+"""As in ripgrep, a NUL this early makes a file binary, and a later one ends its search."""
+NEEDS_LINES = re.compile(r"\(\?[^:]|\\[AZzDW]|\[\^|\$|[*+?}]\+")
+"""What could make a pattern miss in a whole text what it finds in a line, or run on too far."""
 RIPGREP_OPTIONS = [
     *("--no-config", "--files-with-matches", "--null", "--hidden", "--crlf", "--no-messages"),
     *("--no-require-git", "--no-ignore-dot", "--no-ignore-exclude", "--no-ignore-global"),
@@ -190,15 +193,21 @@ def _scan(
 ) -> Json:
     lines: list[Json] = []
     matches = 0
+    anywhere = re.compile(expression.pattern, expression.flags | re.MULTILINE)
+    can_skim = not NEEDS_LINES.search(expression.pattern)
     for path, file in files:
-        if b"\0" in file.read(SNIFFED):
+        start = file.read(SNIFFED)
+        skimmed = can_skim and len(start) < SNIFFED
+        if b"\0" in start or (
+            skimmed and not anywhere.search(start.decode("utf-8-sig", "replace"))
+        ):
             continue
         file.seek(0)
         stream = io.TextIOWrapper(file, "utf-8-sig", "replace", newline="\n")
         before: deque[tuple[int, str]] = deque(maxlen=context)
         number = after = 0
         starts_line = True
-        while piece := stream.readline(LONGEST_LINE):
+        while (piece := stream.readline(LONGEST_LINE)) and "\0" not in piece:
             number, starts_line = number + starts_line, piece[-1] == "\n"
             line = piece.rstrip("\r\n")
             match = expression.search(line)

@@ -127,7 +127,7 @@ class Server:
         key, args = frame.get("key"), frame["args"]
         known = key and self.receipts.claim(key, frame["repeated"])
         if known:
-            return known  # type: ignore[no-any-return]
+            return known
         module, function = frame["op"].split(".")
         operation = getattr(__import__(f"{__package__}.{module}", fromlist=[function]), function)
         result = outcome(lambda: operation(call, **args), args.get("path", ""))
@@ -161,6 +161,7 @@ class Server:
 
 def serve() -> None:
     server = Server()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # A warning must not land inside a frame.
     signal.signal(signal.SIGTERM, lambda number, _: server.exit(128 + number))
     threading.Thread(target=server.watch, daemon=True).start()
     for line in iter(lambda: sys.stdin.buffer.readline(MAX_FRAME), b""):

@@ -71,7 +71,8 @@ def replace(content: bytes, old: str, new: str, everywhere: bool) -> tuple[bytes
     if not first:
         raise Refusal("no_match", f"old_text is not in the file. {_nearest(content, old)}".strip())
     if not everywhere:
-        starts, match = [], expression.search(content)
+        starts: list[int] = []
+        match: re.Match[bytes] | None = first
         while match and len(starts) < 11:
             starts.append(match.start())
             match = expression.search(content, match.start() + 1)  # Overlapping ones count.
