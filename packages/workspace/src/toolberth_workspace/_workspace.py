@@ -60,7 +60,7 @@ class Workspace(Capability):
         return self._instance.folder
 
     def allows(self, paths: Iterable[str]) -> list[bool]:
-        """What the path policy says of each absolute path, taken as it is, with no link followed."""
+        """What the path policy says of each absolute path, with no link followed."""
         return list(map(Policy(**self._instance._policy).allows, paths))
 
     async def run(
