@@ -51,7 +51,8 @@ def parse(model: type[M], value: object, where: str, folder: Path | None = None)
         for problem in error.errors():
             key = ".".join(map(str, problem["loc"]))
             if problem["type"] == "extra_forbidden":
-                hint = suggest(key, model.model_fields) if len(problem["loc"]) == 1 else ""
+                known = [field.alias or name for name, field in model.model_fields.items()]
+                hint = suggest(key, known) if len(problem["loc"]) == 1 else ""
                 problems.append(f'unknown key "{key}". {hint}'.strip())
             else:
                 problems.append(f"{key}: {problem['msg']}" if key else problem["msg"])
