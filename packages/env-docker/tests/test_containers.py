@@ -3,7 +3,7 @@ import os
 import uuid
 
 import pytest
-from toolberth import Runtime
+from toolberth import ConfigError, Runtime
 from toolberth_env_docker import Docker
 from toolberth_testing import until
 from toolberth_testing.workspace import Rig
@@ -146,7 +146,12 @@ async def test_gc_removes_only_what_no_session_needs(make_box, toolberth_runtime
     other.remove()
 
 
-async def test_a_stopped_engine_is_named(make_runtime, tmp_path):
+def test_a_misspelt_setting_gets_the_name_that_files_use():
+    with pytest.raises(ConfigError, match='Did you mean "copy"'):
+        Docker.parse({"image": "any", "cpy": "."}, "box")
+
+
+async def test_a_stopped_engine_is_named(tmp_path):
     async with Runtime(journal=tmp_path / "journal.db") as runtime:
         box = await Rig.create(runtime, Docker(image="any", host=f"unix://{tmp_path}/none"))
         assert "is not running" in (await box.call("ls")).text

@@ -79,6 +79,13 @@ async def test_a_command_outlives_the_application_and_its_result_is_collected(
     assert await session.workspace().download("n") == b"x\n"
 
 
+async def finish(session, job):
+    async for event in session.events(after=job, follow=True):
+        if event.kind == "tool.finished" and event.data["call_seq"] == job:
+            return event.data
+    return None
+
+
 async def attached(runtime):
     return len(await runtime.journal.read("killed", 0, kind="environment.started")) == 2
 
@@ -183,7 +190,19 @@ async def test_a_call_whose_workspace_went_while_nobody_looked_is_unknown(
     engine.volumes.get(container.name).remove()
 
     session = await toolberth_runtime.open_session(box.session.id)
-    async for event in session.events(after=job, follow=True):
-        if event.kind == "tool.finished" and event.data["call_seq"] == job:
-            break
-    assert (event.data["status"], event.data["error"]["code"]) == ("unknown", "environment_lost")
+    result = await finish(session, job)
+    assert (result["status"], result["error"]["code"]) == ("unknown", "environment_lost")
+
+
+async def test_a_job_without_python_goes_on_while_the_session_is_suspended(
+    make_box, toolberth_runtime
+):
+    box = await make_box(image=os.environ[IMAGES[1]])
+    job = (await box.call("bash", command=HELD, background=True)).data["job"]
+    await box.until("test -s n")
+    await box.ok("ls")  # The worker that this starts here can see the container's processes.
+    await box.session.close(suspend=True)
+
+    box = Rig(await toolberth_runtime.open_session(box.session.id))
+    await box.sh("touch go")
+    assert (await finish(box.session, job))["data"] == {"exit_code": 7}

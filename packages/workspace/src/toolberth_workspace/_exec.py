@@ -57,14 +57,14 @@ class ExecInstance(WorkspaceInstance):
 
     async def busy(self) -> bool:
         """Whether something that a command started is still running."""
-        return bool((await self._sh("marked", self.berth.resource)).stdout.strip())
+        return bool((await self._sh("marked", self._tag)).stdout.strip())
 
     async def close(self) -> None:
         """Without receipts nobody could collect what is still running, so it is killed."""
         await self._searcher.close()
         if not self.environment.receipts:
             with suppress(ToolError, OSError):
-                await self._sh("stop", self.berth.resource)
+                await self._sh("stop", self._tag)
 
     async def request(self, request: Request) -> Json:
         module, name = request.op.split(".")
@@ -207,7 +207,7 @@ class ExecInstance(WorkspaceInstance):
         return {**ending, "stdout": stdout, "stderr": done.stderr}
 
     def _mark(self, request: Request) -> str:
-        return f"{self.berth.resource}.{request.key}."
+        return f"{self._tag}.{request.key}."
 
     async def _to_the_end(
         self, request: Request, words: Sequence[object], stdin: bytes, last_words: Any = None

@@ -67,6 +67,8 @@ class Searcher:
             state = str(_SCRATCH.of(far.berth))
             self._near = LocalInstance(far.environment, far.berth, root=far.root, state=state)
             self._near._policy, self._near.variables = far._policy, {}
+            # A worker kills what bears its tag as it ends, and may see a container's processes.
+            self._near._tag = f"search-{far._tag}"
         return await self._near.request(Request(op, args))
 
     async def _listing(self, path: str, depth: int) -> Json:

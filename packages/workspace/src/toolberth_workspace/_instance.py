@@ -63,6 +63,7 @@ class WorkspaceInstance(Instance):
         self.notices: list[str] = []
         """What the model should hear with its next command's output, such as a restart."""
         self._policy = environment._policy(berth, root, folder)
+        self._tag = berth.resource
         self._fresh = not berth.existing
         self._changing = asyncio.Lock()
         self._keys: dict[str, list[str]] = {}

@@ -34,7 +34,7 @@ class LocalInstance(WorkerInstance):
             cwd="/",
             start_new_session=True,  # Ctrl-C is for the application, which stops calls in order.
         )
-        channel = _Pipes(process, self.berth.resource)
+        channel = _Pipes(process, self._tag)
         try:
             first = await channel.read()
             if not first.startswith(b"worker\n"):

@@ -120,7 +120,7 @@ class WorkerInstance(WorkspaceInstance):
         config = {
             "policy": self._policy,
             "state": self.state,
-            "tag": self.berth.resource,
+            "tag": self._tag,
             "prelude": prelude(),
             "variables": self.variables,
         }

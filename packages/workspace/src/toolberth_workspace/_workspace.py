@@ -140,6 +140,8 @@ class Workspace(Capability):
         Unless forced, this refuses a file that has changed since the session last read it.
         """
         _check_size(content)
+        if path.endswith("/"):
+            raise ToolError("not_a_file", f"{path} names a folder.")
         request = self._effect("files.write", path=path, content=content, append=append, mode=mode)
         async with self._instance._changing:
             seen = self._seen(path)

@@ -25,6 +25,12 @@ class FileCases(Cases):
         refusals = {"d/binary": "binary", "d": "not_a_file", "pipe": "not_a_file", "x": "not_found"}
         assert {path: await box.refusal("read", path=path) for path in refusals} == refusals
 
+    async def test_write_needs_the_path_of_a_file(self, box: Rig) -> None:
+        await box.put({"d/f": "kept"})
+        for path in ("d", "new/"):
+            assert await box.refusal("write", path=path, content="") == "not_a_file"
+        assert "Not a directory" in (await box.call("write", path="d/f/g", content="")).text
+
     async def test_an_edit_keeps_every_other_byte(self, box: Rig) -> None:
         edits = {
             "mixed": (b"a\r\nb\nc\rd", "b", "B", b"a\r\nB\nc\rd"),

@@ -61,7 +61,8 @@ def _replace(real: str, content: bytes, old: os.stat_result | None, mode: int | 
     if old and not os.access(real, os.W_OK):
         raise PermissionError(13, "Permission denied")
     folder = os.path.dirname(real)
-    os.makedirs(folder, exist_ok=True)
+    with suppress(FileExistsError):  # If it is a file, the next step says so more clearly.
+        os.makedirs(folder)
     temporary = os.path.join(folder, f".toolberth-{os.urandom(6).hex()}")
     try:
         with open(temporary, "xb") as file:
