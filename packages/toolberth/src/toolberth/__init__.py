@@ -2,6 +2,7 @@
 
 from ._context import Capability, Context, Job
 from ._control import EnvironmentInfo, Environments
+from ._dispatch import Dispatcher
 from ._environments import Berth, DirectCall, Environment, Instance
 from ._errors import (
     ConfigError,
@@ -42,6 +43,7 @@ __all__ = [
     "ConfigError",
     "Context",
     "DirectCall",
+    "Dispatcher",
     "Entry",
     "Environment",
     "EnvironmentInfo",

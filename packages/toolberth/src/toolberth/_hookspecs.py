@@ -20,6 +20,7 @@ from ._results import Event, Limits
 from ._tools import Tool
 
 if TYPE_CHECKING:
+    from ._dispatch import Dispatcher
     from ._runtime import Runtime
 
 hookimpl = pluggy.HookimplMarker("toolberth")
@@ -129,6 +130,11 @@ def toolberth_model(settings: Mapping[str, Any]) -> Model | None:
 @hookspec(firstresult=True)
 def toolberth_journal(url: str) -> Journal | None:
     """The journal for a URL."""
+
+
+@hookspec(firstresult=True)
+def toolberth_dispatcher(runtime: Runtime) -> Dispatcher | None:
+    """Where `runtime.dispatcher` has its work done. By default, in this process."""
 
 
 @hookspec

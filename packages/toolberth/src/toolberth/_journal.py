@@ -1,8 +1,10 @@
 """The interface of a journal: ordered events, blobs, an inbox, and one owner per session."""
 
 import asyncio
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -124,6 +126,28 @@ class Journal(ABC):
     @abstractmethod
     async def post(self, session: str, message: Mapping[str, Any]) -> None:
         """Leave a message in the session's durable inbox."""
+
+    @cached_property
+    def _watchers(self) -> dict[str, list[Callable[[Event], None]]]:
+        return {}
+
+    def broadcast(self, event: Event) -> None:
+        """Show a live event to the watchers. A store that machines share also sends it on."""
+        if event.seq == 0:
+            for watcher in tuple(self._watchers.get(event.session, ())):
+                watcher(event)
+
+    @contextlib.contextmanager
+    def watch(self, session: str, watcher: Callable[[Event], None]) -> Iterator[None]:
+        """Pass on the live events of a session's dispatched work. Some may go missing."""
+        watchers = self._watchers.setdefault(session, [])
+        watchers.append(watcher)
+        try:
+            yield
+        finally:
+            watchers.remove(watcher)
+            if not watchers:
+                del self._watchers[session]
 
     @abstractmethod
     async def check(self) -> None:

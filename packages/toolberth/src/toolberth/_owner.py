@@ -135,14 +135,18 @@ class Owner:
                 self.recorder.stage("environment.failed", failed)
         recovery = asyncio.create_task(self.calls.recover(enter=enter))
         try:
-            for id, message in await self.writer.inbox():
-                self.on_mail(id, message)
+            await self.take_mail()
             self.writer.listen(self.on_mail)
             await recovery
         finally:
             recovery.cancel()
         await asyncio.gather(*self._errands)
         await self.recorder.flush()
+
+    async def take_mail(self) -> None:
+        assert self.writer
+        for id, message in await self.writer.inbox():
+            self.on_mail(id, message)
 
     def on_mail(self, id: int, message: dict[str, Any]) -> None:
         if id in self._seen_mail or self.closing or self.recorder.failure:

@@ -16,6 +16,7 @@ from secrets import token_hex
 from typing import Any, Self, Unpack
 
 from ._config import FILE_NAME, find_config, read_config, user_folder
+from ._dispatch import Dispatcher
 from ._environments import Environment
 from ._errors import ConfigError, SessionBusy, SessionNotFound, ToolberthError, suggest
 from ._hookspecs import Permit, Preset
@@ -86,6 +87,7 @@ class Runtime:
         self._loops = {loop.name: loop for loop in loops}
         self._owners: dict[str, Owner] = {}
         self._life: AsyncExitStack | None = None
+        self._dispatcher: Dispatcher | None = None
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str] | None = None, **more: Any) -> Self:
@@ -116,6 +118,15 @@ class Runtime:
     @property
     def is_open(self) -> bool:
         return self._life is not None
+
+    @property
+    def dispatcher(self) -> Dispatcher:
+        """Works on sessions by id: in this process, unless a plugin sends the work elsewhere."""
+        self._check_open()
+        if self._dispatcher is None:
+            chosen: Dispatcher | None = self.plugins.hook.toolberth_dispatcher(runtime=self)
+            self._dispatcher = chosen or Dispatcher(self)
+        return self._dispatcher
 
     async def __aenter__(self) -> Self:
         if self._life is not None:
@@ -346,6 +357,9 @@ class Runtime:
 
     async def close_sessions(self) -> None:
         """Close every session that this runtime owns, as leaving it does."""
+        if self._dispatcher:
+            dispatcher, self._dispatcher = self._dispatcher, None
+            await dispatcher.close()
         roots = [owner for owner in self._owners.values() if owner.parent is None]
         closing = (owner.close("close") for owner in roots)
         for failure in await asyncio.gather(*closing, return_exceptions=True):

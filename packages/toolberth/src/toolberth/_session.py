@@ -213,6 +213,8 @@ class Session:
         if state.ended:
             return None
         owner.check_open()
+        if self.approvals:  # A decision that was posted just now may not have been delivered.
+            await owner.take_mail()
         for approval in list(state.approvals.values()):
             if approval.direct and approval.approved is not None:
                 await self.call(approval.tool, approval.input, key=approval.call_key)

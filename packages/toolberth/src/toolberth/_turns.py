@@ -43,6 +43,10 @@ class Turns:
         self._output_types: dict[int, type[BaseModel]] = {}
 
     @property
+    def running(self) -> bool:
+        return self._driver is not None
+
+    @property
     def accepting(self) -> bool:
         """Whether the loop may still act."""
         return self._work is not None and not self._work.done() and self._stopping is None
