@@ -5,10 +5,10 @@ import json
 import math
 import posixpath
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from io import BytesIO
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from toolberth import ToolError
 
@@ -162,7 +162,7 @@ class ExecInstance(WorkspaceInstance):
         found = await self._file(path, write=True, missing_ok=True)
         expected, octal = "" if append else stamp or "", "" if mode is None else f"{mode:o}"
         words = ("store", found.real, expected, int(append), octal, "{}")
-        return _stored(await self._to_the_end(request, words, content))
+        return _stored(await self._to_the_end(request, words, content, _stored))
 
     async def _edit(
         self, request: Request, path: str, old: str, new: str, everywhere: bool
@@ -174,7 +174,7 @@ class ExecInstance(WorkspaceInstance):
         after, replacements, line = text.replace(before, old, new, everywhere)
         note = json.dumps({"replacements": replacements, "line": line})
         words = ("store", found.real, found.stamp, 0, "", note)
-        return _stored(await self._to_the_end(request, words, after))
+        return _stored(await self._to_the_end(request, words, after, _stored))
 
     async def _run(
         self, request: Request, command: str, timeout: float | None, carry: bool
@@ -210,7 +210,11 @@ class ExecInstance(WorkspaceInstance):
         return f"{self._tag}.{request.key}."
 
     async def _to_the_end(
-        self, request: Request, words: Sequence[object], stdin: bytes, last_words: Any = None
+        self,
+        request: Request,
+        words: Sequence[object],
+        stdin: bytes,
+        last_words: Callable[[ExecResult], Json] | None = None,
     ) -> ExecResult:
         """Do it once, and if the call is cancelled, see that it has stopped."""
         work = asyncio.create_task(self._once(request, *words, stdin=stdin))
@@ -225,7 +229,7 @@ class ExecInstance(WorkspaceInstance):
                             await asyncio.wait([work], timeout=0.5)
                 except (OSError, ToolError):
                     raise unknown("The workspace did not confirm that the work stopped.") from None
-                request.stopped = last_words and last_words(work.result())
+                request.stopped = last_words(work.result()) if last_words else None
             raise
         finally:
             work.cancel()

@@ -146,7 +146,7 @@ class Workspace(Capability):
         async with self._instance._changing:
             seen = self._seen(path)
             request.args["stamp"] = None if force else seen
-            stamped = _read(answers.Stamped, await self._instance.request(request))
+            stamped = _read(answers.Stamped, await self._change(request))
             if not force and (not append or stamped.before == seen):
                 self._saw(path, stamped.stamp)
 
@@ -158,7 +158,7 @@ class Workspace(Capability):
             raise ToolError("invalid_input", "The text to replace is empty.")
         request = self._effect("files.edit", path=path, old=old, new=new, everywhere=everywhere)
         async with self._instance._changing:
-            answer = await self._instance.request(request)
+            answer = await self._change(request)
             stamped = _read(answers.Stamped, answer)
             if stamped.before == self._seen(path):
                 self._saw(path, stamped.stamp)
@@ -193,7 +193,17 @@ class Workspace(Capability):
     async def _ask(self, op: str, /, **args: Any) -> Json:
         return await self._instance.request(Request(op, args, self._ctx))
 
+    async def _change(self, request: Request) -> Json:
+        try:
+            return await self._instance.request(request)
+        except asyncio.CancelledError:
+            if request.stopped is None:
+                raise
+            return request.stopped  # It landed all the same, and the caller must hear so.
+
     def _effect(self, op: str, /, **args: Any) -> Request:
+        if self._ctx.stop_reason:  # A cancellation that `_change` held back.
+            raise asyncio.CancelledError
         call = self._ctx.call_id
         keys = self._instance._keys.setdefault(call, [])
         keys.append(f"{hashlib.blake2b(call.encode(), digest_size=12).hexdigest()}-{len(keys)}")

@@ -74,6 +74,16 @@ class FileCases(Cases):
         await box.ok("edit", path="notes", old_text="a", new_text="A")
         await box.ok("write", path="notes", content="c")
 
+    async def test_a_write_that_is_stopped_says_whether_it_landed(self, box: Rig) -> None:
+        await box.sh("true")
+        result = await box.session.call(
+            "write", {"path": "f", "content": "x" * 10**6}, timeout=0.001
+        )
+        assert (result.status, await box.ok("ls")) in [
+            ("ok", "f"),
+            ("timeout", "[The folder is empty.]"),
+        ]
+
     async def test_large_files(self, box: Rig) -> None:
         await box.ok("write", path="new/folder/big", content="0123456789" * 2_000_000)
         assert await box.sh("stat -c %s new/folder/big") == "20000000"
