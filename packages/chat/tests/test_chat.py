@@ -3,6 +3,7 @@ from argparse import Namespace
 from contextlib import asynccontextmanager
 
 import pytest
+from textual.events import Key
 from textual.widgets import Markdown, OptionList
 from toolberth import Preset
 from toolberth_chat._app import ChatApp
@@ -51,8 +52,9 @@ async def test_a_prompt_of_two_lines_gets_a_streamed_answer(chat):
         await gate.wait()
         return "**Done** [red]\x1b[2J"
 
-    async with chat([answer]) as (app, pilot):
-        await pilot.press("a", "ctrl+j", "[", "b", "]", "enter")
+    async with chat([answer]) as (app, _):
+        for key in ("a", "ctrl+j", "[", "b", "]", "enter"):  # At once, as a terminal delivers them.
+            app.post_message(Key(key, key if len(key) == 1 else None))
         await until(lambda: said(app) == ["a\n[b]", "# So far"])
         gate.set()
         await until(lambda: said(app) == ["a\n[b]", "**Done** [red]\\x1b[2J"])

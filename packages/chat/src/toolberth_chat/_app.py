@@ -52,7 +52,9 @@ class ChatApp(App[None]):
         with Horizontal():
             with Vertical(id="main"):
                 yield self._conversation
-                yield Prompt(placeholder="Ask for something", highlight_cursor_line=False)
+                yield Prompt(
+                    placeholder="Enter sends; Ctrl-J starts a new line", highlight_cursor_line=False
+                )
             yield self._calls
         yield self._status
         yield Footer()

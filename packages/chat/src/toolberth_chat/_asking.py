@@ -9,6 +9,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
+from textual.events import Key
 from textual.message import Message
 from textual.screen import ModalScreen
 from textual.widgets import Button, Input, OptionList, Static, TextArea
@@ -19,22 +20,21 @@ DIFF_STYLES = {"+": "$text-success", "-": "$text-error"}
 
 
 class Prompt(TextArea):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "send", "Send", priority=True),
-        Binding("ctrl+j,shift+enter,alt+enter", "new_line", "New line", priority=True),
-    ]
-
     @dataclass
     class Sent(Message):
         text: str
 
-    def action_send(self) -> None:
-        if self.text.strip():
+    def on_key(self, event: Key) -> None:
+        # Not bindings: those would overtake the characters of a quick typist.
+        if event.key in ("ctrl+j", "shift+enter", "alt+enter"):
+            self.insert("\n")
+        elif event.key != "enter":
+            return
+        elif self.text.strip():
             self.post_message(self.Sent(self.text))
             self.clear()
-
-    def action_new_line(self) -> None:
-        self.insert("\n")
+        event.prevent_default()
+        event.stop()
 
 
 class Question(Vertical):
