@@ -49,6 +49,7 @@ class Connection:
         self._waiting: dict[str, asyncio.Future[Json | None]] = {}
         self._watchers: dict[str, Callable[[bytes], object]] = {}
         self._writing = asyncio.Lock()
+        self._posting: set[asyncio.Task[None]] = set()
         self._preamble = _sources()  # A worker that is running already passes over this.
         self.reader = asyncio.create_task(self._read())
 
@@ -70,8 +71,14 @@ class Connection:
             data, self._preamble = self._preamble + encode(frame), b""
             try:
                 await self._channel.write(data)
-            except OSError:
+            except Exception:  # Whatever a transport raises, those who wait must be woken.
                 self.reader.cancel()
+
+    def post(self, frame: Json) -> None:
+        """Send it whole even if the caller is cancelled: half a request is never answered."""
+        task = asyncio.create_task(self.send(frame))
+        self._posting.add(task)
+        task.add_done_callback(self._posting.discard)
 
     async def ask(self, op: str, **fields: object) -> Json | None:
         id = self.new_id()
@@ -80,8 +87,10 @@ class Connection:
         return await reply
 
     async def close(self) -> None:
-        self.reader.cancel()
-        await asyncio.wait([self.reader])
+        tasks = [self.reader, *self._posting]
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
         self._hang_up()
         with suppress(OSError):
             await self._channel.close()

@@ -79,8 +79,8 @@ class WorkerInstance(WorkspaceInstance):
         if self._settled:
             frame["settled"] = self._take_settled()
         reply = connection.expect(id, request.on_output)
+        connection.post(frame)
         try:
-            await connection.send(frame)
             return await asyncio.shield(reply)
         except asyncio.CancelledError:
             if not request.detached:
