@@ -74,6 +74,12 @@ ROWS = [
     ),
     Row("`grep` over 50,000 files", "grep", 2, [Rival("`rg`", "floors.ripgrep", 1.2)]),
     Row("`import toolberth`", "imports", 3, [Rival(IMPORTS, "floors.imports", 1.5)]),
+    Row(
+        "`from toolberth import Runtime`",
+        "imports_runtime",
+        3,
+        [Rival(IMPORTS, "floors.imports", 1.5)],
+    ),
     Row("`toolberth --help`", "help", 3, [Rival(IMPORTS, "floors.imports", 3)]),
     Row(
         "Reopening 100,000 events",

@@ -145,6 +145,10 @@ async def imports(folder):
     yield floors.program(sys.executable, "-c", "import toolberth", check="".__eq__)
 
 
+async def imports_runtime(folder):
+    yield floors.program(sys.executable, "-c", "from toolberth import Runtime", check="".__eq__)
+
+
 async def help(folder):
     script = Path(sys.executable).with_name("toolberth")
     yield floors.program(script, "--help", check=lambda output: "chat" in output)

@@ -103,3 +103,21 @@ async def test_a_live_process_keeps_its_session_and_a_killed_one_frees_it(path):
         holder.kill()
         await runtime.open_session("s", wait=True)
     await holder.wait()
+
+
+async def test_a_commit_that_must_wait_for_another_writer_leaves_the_loop_free(path):
+    async with Runtime(journal=path, tools=[noop]) as runtime:
+        session = await runtime.open_session("s")
+        with closing(sqlite3.connect(path, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            calling = asyncio.create_task(session.call("noop"))
+            assert not (await asyncio.wait([calling], timeout=0.05))[0]
+        assert (await calling).status == "ok"
+
+
+async def test_the_write_ahead_log_stays_bounded(path):
+    async with Runtime(journal=path, tools=[noop]) as runtime:
+        session = await runtime.open_session("s")
+        for _ in range(400):
+            await session.call("noop", {"text": "x" * 25_000})
+        assert path.with_name("j.db-wal").stat().st_size < 12 * 2**20 < path.stat().st_size

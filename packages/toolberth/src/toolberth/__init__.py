@@ -1,38 +1,42 @@
 """Give an agent its tools, run each where it was placed, and journal every effect."""
 
-from ._context import Capability, Context, Job
-from ._control import EnvironmentInfo, Environments
-from ._dispatch import Dispatcher
-from ._environments import Berth, DirectCall, Environment, Instance
-from ._errors import (
-    ConfigError,
-    JournalError,
-    ModelError,
-    OwnershipLost,
-    SessionBusy,
-    SessionClosed,
-    SessionExists,
-    SessionNotFound,
-    ToolberthError,
-    ToolError,
-    TurnStopped,
-)
-from ._hookspecs import Check, Command, Permit, PermitRequest, Preset, hookimpl
-from ._journal import Entry, Journal, SessionInfo, Writer
-from ._loops import Loop, TurnContext
-from ._messages import Media, Message, Reasoning, Text, ToolCall, ToolResult
-from ._models import Model, ModelRequest, ModelResponse
-from ._placement import Grants, Placement
-from ._plugins import Plugins
-from ._records import LocalPath, Settings
-from ._resources import Resources
-from ._results import Event, Failure, Limits, Result, Turn, Usage
-from ._runtime import Runtime
-from ._secrets import Secrets
-from ._session import Session
-from ._sqlite import SQLiteJournal
-from ._state import Approval
-from ._tools import Subject, Tool, ToolDefinition, tool
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._context import Capability, Context, Job
+    from ._control import EnvironmentInfo, Environments
+    from ._dispatch import Dispatcher
+    from ._environments import Berth, DirectCall, Environment, Instance
+    from ._errors import (
+        ConfigError,
+        JournalError,
+        ModelError,
+        OwnershipLost,
+        SessionBusy,
+        SessionClosed,
+        SessionExists,
+        SessionNotFound,
+        ToolberthError,
+        ToolError,
+        TurnStopped,
+    )
+    from ._hookspecs import Check, Command, Permit, PermitRequest, Preset, hookimpl
+    from ._journal import Entry, Journal, SessionInfo, Writer
+    from ._loops import Loop, TurnContext
+    from ._messages import Media, Message, Reasoning, Text, ToolCall, ToolResult
+    from ._models import Model, ModelRequest, ModelResponse
+    from ._placement import Grants, Placement
+    from ._plugins import Plugins
+    from ._records import LocalPath, Settings
+    from ._resources import Resources
+    from ._results import Event, Failure, Limits, Result, Turn, Usage
+    from ._runtime import Runtime
+    from ._secrets import Secrets
+    from ._session import Session
+    from ._sqlite import SQLiteJournal
+    from ._state import Approval
+    from ._tools import Subject, Tool, ToolDefinition, tool
 
 __all__ = [
     "Approval",
@@ -99,3 +103,41 @@ __all__ = [
     "hookimpl",
     "tool",
 ]
+
+# A name is imported on first use, so that loading a plugin does not load the whole runtime.
+_MODULES = {
+    "_context": "Capability Context Job",
+    "_control": "EnvironmentInfo Environments",
+    "_dispatch": "Dispatcher",
+    "_environments": "Berth DirectCall Environment Instance",
+    "_errors": "ConfigError JournalError ModelError OwnershipLost SessionBusy "
+    "SessionClosed SessionExists SessionNotFound ToolberthError ToolError TurnStopped",
+    "_hookspecs": "Check Command Permit PermitRequest Preset hookimpl",
+    "_journal": "Entry Journal SessionInfo Writer",
+    "_loops": "Loop TurnContext",
+    "_messages": "Media Message Reasoning Text ToolCall ToolResult",
+    "_models": "Model ModelRequest ModelResponse",
+    "_placement": "Grants Placement",
+    "_plugins": "Plugins",
+    "_records": "LocalPath Settings",
+    "_resources": "Resources",
+    "_results": "Event Failure Limits Result Turn Usage",
+    "_runtime": "Runtime",
+    "_secrets": "Secrets",
+    "_session": "Session",
+    "_sqlite": "SQLiteJournal",
+    "_state": "Approval",
+    "_tools": "Subject Tool ToolDefinition tool",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        for module, names in _MODULES.items():
+            if name in names.split():
+                globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

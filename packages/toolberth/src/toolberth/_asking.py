@@ -98,7 +98,7 @@ class Asking:
             owner.recorder.stage(
                 "model.finished", data | {"error": Failure(code=code, message=message)}
             )
-            owner.recorder.flush()
+            owner.recorder.send()
 
     def _change(
         self,

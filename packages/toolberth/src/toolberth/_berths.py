@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
@@ -99,6 +100,14 @@ class Berths:
         if environment.lifecycle == "manual" and not (explicit or record.existing):
             raise ToolError("not_started", f'Environment "{name}" is manual. Set it up first.')
         named = {"environment": name, "kind": environment.kind, "resource": self.resource(name)}
+        runtime = self._owner.runtime
+        if runtime.journal.shared and not environment.portable:
+            if record.machine not in (None, runtime.machine):
+                where = (
+                    f'"{name}" is on the machine {record.machine}, and this is {runtime.machine}'
+                )
+                raise ToolError("environment_unavailable", f"{where}. Use it there, or reset it.")
+            named["machine"] = runtime.machine
         try:
             await recorder.commit("environment.starting", named)
             instance = await environment.start(Berth(self._owner, name))
@@ -116,6 +125,20 @@ class Berths:
         self._instances[name] = instance
         await recorder.commit("environment.started", named)
         return instance
+
+    async def fence(self, names: set[str]) -> None:
+        """Shut out a replaced owner, which may be about to send the calls that it had started."""
+        for name in names:
+            record = self.records.get(name)
+            with contextlib.suppress(ToolError):  # What we cannot reach, we cannot protect.
+                if record and record.existing and self.environment(name).fenced:
+                    await self.instance(name)
+
+    async def abandon(self, name: str, reason: str) -> None:
+        async with self._locks[name]:
+            lost = {"environment": name, "reason": reason}
+            await self._owner.recorder.commit("environment.lost", lost)
+            await self._close(name)
 
     async def settled(self, name: str, call_id: str, result: Result) -> None:
         instance = self._instances.get(name)

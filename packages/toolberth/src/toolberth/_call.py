@@ -44,7 +44,6 @@ class Call:
     ) -> None:
         self.owner, self.seq, self.placed, self.recovering = owner, seq, placed, recovering
         self.record = owner.state.calls[seq]
-        self.id = f"{owner.runtime.journal.id}-{owner.state.plan.uid}-{seq}"
         self.loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         self.deadline: float | None = None
@@ -62,6 +61,11 @@ class Call:
         self._children: list[Session] = []
         owner.calls.live[seq] = self
         self._task = self.loop.create_task(self._run(arguments))
+        owner.recorder.send()
+
+    @property
+    def id(self) -> str:
+        return f"{self.owner.runtime.journal.id}-{self.owner.state.plan.uid}-{self.seq}"
 
     async def wait(self) -> Result:
         """Wait for the answer. A caller who gives up cancels the call."""
@@ -91,7 +95,7 @@ class Call:
 
     async def _run(self, arguments: Any) -> None:
         try:
-            await self.owner.recorder.flush()
+            await self.owner.recorder.send()
         except ToolberthError as error:
             await self._settle(error)
             return
@@ -124,7 +128,8 @@ class Call:
         if self._settling:
             return
         self._settling = True
-        self._set_deadline(None)
+        if self._timer:
+            self._timer.cancel()
         result: Result | None = None
         try:
             for child in self._children:
@@ -164,16 +169,20 @@ class Call:
         if extra and result.status != "unknown":
             data.update(extra)
         self.owner.recorder.stage(kind, data, blobs)
-        await self.owner.recorder.flush()
+        recorder = self.owner.recorder
+        await (recorder.send() if self._settling else recorder.flush())
         return result
 
     def _give_up(self) -> None:
         self._abandoning = self.loop.create_task(self._settle(self.stopped(sure=False)))
 
     def _set_deadline(self, timeout: float | None) -> None:
-        self._timeout = self._timeout if timeout is None else timeout
+        self._timeout = timeout
         self.deadline = None if timeout is None else time.time() + timeout
-        self._set_timer(timeout, lambda: self.stop("timeout"))
+        self._set_timer(timeout, self._time_out)
+
+    def _time_out(self) -> None:
+        self.stop("timeout")
 
     def _set_timer(self, delay: float | None, action: Callable[[], None]) -> None:
         if self._timer:

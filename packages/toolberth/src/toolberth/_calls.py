@@ -152,6 +152,9 @@ class Calls:
     async def recover(self, *, enter: bool = True) -> None:
         """Settle the calls that the last owner left open, and wait for those in the foreground."""
         owner = self._owner
+        if enter and owner.runtime.journal.shared:
+            open_calls = owner.state.calls.values()
+            await owner.berths.fence({call.started["environment"] or "" for call in open_calls})
         for seq, record in list(owner.state.calls.items()):
             placed = self._placed_for(record.started)
             # A call that runs a child session goes on with its turn, not while the session opens.
@@ -167,7 +170,13 @@ class Calls:
             ):
                 self.enter_again(seq)
         await owner.recorder.flush()
-        foreground = [call for call in self.live.values() if not call.record.released]
+        # A loop rejoins its own keyed calls, and may have other work to do while they run.
+        foreground = [
+            call
+            for call in self.live.values()
+            if not call.record.released
+            and not (call.record.started["origin"] == "loop" and "key" in call.record.started)
+        ]
         await asyncio.gather(*(call.answer.wait() for call in foreground), return_exceptions=True)
         owner.recorder.check()
 
@@ -241,8 +250,8 @@ class Calls:
 
 def _timeout(placed: Placed, arguments: Any, asked: float | None) -> float | None:
     own = placed.tool.timeout
-    if callable(own):  # The input chooses, so the placement's and the caller's are ceilings.
-        bounds = [own(arguments), placed.timeout, asked]
-    else:
-        bounds = [placed.timeout, asked] if placed.timeout or asked else [own]
-    return min((bound for bound in bounds if bound is not None), default=None)
+    if not (placed.timeout or asked):
+        return own(arguments) if callable(own) else own
+    # Where the input chooses the timeout, the placement's and the caller's are ceilings.
+    bounds = [own(arguments) if callable(own) else None, placed.timeout, asked]
+    return min(bound for bound in bounds if bound)

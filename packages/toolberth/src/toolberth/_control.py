@@ -25,6 +25,8 @@ class EnvironmentInfo(Record):
     status: str
     description: str
     template: str | None = None
+    machine: str | None = None
+    """Where a journal is shared: the only machine that can go on with this instance."""
 
 
 class Environments:
@@ -107,6 +109,10 @@ class Environments:
         await self._berths.reset(name)
         return self._describe(name)
 
+    async def abandon(self, ref: str, reason: str) -> None:
+        """Record that the environment is lost, as when its machine is gone for good."""
+        await self._berths.abandon(await self._vacate(ref), reason)
+
     async def delete(self, ref: str) -> None:
         await self._berths.remove(await self._vacate(ref))
 
@@ -154,4 +160,5 @@ class Environments:
             else statuses.get(record.status, "stopped"),
             description=description,
             template=record.registered if record.template else None,
+            machine=None if statuses.get(record.status) == "lost" else record.machine,
         )

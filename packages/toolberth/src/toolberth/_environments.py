@@ -41,6 +41,16 @@ class Environment(Settings):
         return True
 
     @property
+    def portable(self) -> bool:
+        """Whether another machine can go on with an instance that this one started."""
+        return False
+
+    @property
+    def fenced(self) -> bool:
+        """Whether starting an instance makes it refuse owners with a lower `Berth.token`."""
+        return False
+
+    @property
     def directory(self) -> str | None:
         """Where relative paths start, as tools see it."""
         return None
@@ -185,6 +195,11 @@ class Berth:
     def shared(self) -> Resources:
         """Things shared by all sessions and closed with the runtime, such as an SDK's client."""
         return self._owner.runtime.shared
+
+    async def confirm(self) -> None:
+        """Raise `JournalError` if the session was taken over. Ask before stopping or removing."""
+        if self._owner.writer:
+            await self._owner.writer.confirm()
 
     async def record(self, **state: Any) -> None:
         """Commit JSON values that a later process needs, such as a snapshot's id."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pluggy
 from pydantic import BaseModel
@@ -73,8 +73,7 @@ class Preset:
     """Why it cannot be used. One broken preset then leaves the others working."""
 
 
-@dataclass(frozen=True)
-class PermitRequest:
+class PermitRequest(NamedTuple):
     """A validated call that wants to start."""
 
     session_id: str

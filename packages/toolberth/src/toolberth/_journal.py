@@ -52,8 +52,12 @@ class Writer(ABC):
     def append(self, entries: Sequence[Entry]) -> asyncio.Future[None]:
         """Commit the entries atomically, after those appended before.
 
-        The future fails with `JournalError`, and then so does every later append.
+        The future fails with `JournalError`, and then so does every later append. Nobody
+        cancels it, and nobody changes the entries afterwards.
         """
+
+    async def confirm(self) -> None:  # noqa: B027
+        """Raise `JournalError` unless the session is still ours. Only a lease can be lost."""
 
     @abstractmethod
     def listen(self, on_mail: Callable[[int, dict[str, Any]], None]) -> None:
@@ -79,6 +83,8 @@ class Journal(ABC):
     """Random, and fixed when the store is made."""
     paths: Sequence[Path] = ()
     """The journal's files on this machine, which tools must not reach."""
+    shared: bool = False
+    """Whether other machines use it, and can take a session from an owner that is still alive."""
 
     @abstractmethod
     async def open(self) -> None: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ._errors import TurnStopped
@@ -184,6 +185,10 @@ class TurnContext:
     async def emit(self, kind: str, data: Mapping[str, Any] | None = None) -> None:
         """Commit an event of the loop's own."""
         await self._owner.recorder.emit(kind, data or {})
+
+    def watch(self, watcher: Callable[[Event], None]) -> AbstractContextManager[None]:
+        """Pass on each event of this session and its children as it is committed."""
+        return self._owner.session.watch(watcher)
 
     def events(self, *, after: int | None = None, kind: str = "") -> AsyncIterator[Event]:
         """Committed events whose kind starts with `kind`; by default, those of this turn."""

@@ -115,14 +115,15 @@ class Owner:
         if self.parent:
             self.parent.children[self.id] = self
             self.recorder.watchers.append(self.parent.recorder.publish)
-        if self.runtime.plugins.hook.toolberth_event.get_hookimpls():
+        if self.runtime.plugins.watchers:
             self.recorder.watchers.append(self._tell_plugins)
         self.runtime._owners[self.id] = self
         self.recorder.attach(writer)
 
     def _tell_plugins(self, event: Event) -> None:
         if event.seq and event.session == self.id:
-            self.runtime.plugins.hook.toolberth_event(runtime=self.runtime, event=event)
+            for watcher in self.runtime.plugins.watchers:
+                watcher(self.runtime, event)
 
     async def recover(self, *, enter: bool) -> None:
         """Give a finish to all that the last owner started, and take in the inbox."""
@@ -154,12 +155,14 @@ class Owner:
         self._seen_mail.add(id)
         if message["kind"] == "approval":
             decide(self, message["request_seq"], message["approved"], message["comment"], id)
+        elif message["kind"] == "signal":
+            self.recorder.stage("session.signalled", message["data"], mail=id)
         else:
             self.recorder.stage("session.interrupted", {}, mail=id)
             # It must not hit a turn that began after it was sent.
             if self.state.turn is None or self.state.turn.number <= message["turn"]:
                 self._run_errand(self.interrupt())
-        self.recorder.flush()
+        self.recorder.send()
 
     def _run_errand(self, work: Coroutine[Any, Any, None]) -> None:
         async def run() -> None:

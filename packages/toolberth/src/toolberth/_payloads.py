@@ -23,12 +23,14 @@ MAX_TEXT = 30_000
 """The characters of one result that the model reads."""
 MAX_INLINE_DATA = 64 * 2**10
 
+CONTAINERS = (dict, list)
+
 Blobs = dict[str, bytes | None]
 
 
 def checked_input(input: object, schema: Mapping[str, Any]) -> dict[str, Any]:
     """A plain JSON object within the bounds, with arrays that were sent as strings decoded."""
-    if not isinstance(input, Mapping):
+    if not isinstance(input, (dict, Mapping)):
         raise ToolError("invalid_input", "The input must be a JSON object.")
     try:
         encoded = dumps(dict(input))
@@ -50,10 +52,12 @@ def checked_input(input: object, schema: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def too_deep(value: object, room: int = MAX_DEPTH) -> bool:
-    if not isinstance(value, dict | list):
+    if not isinstance(value, CONTAINERS):
         return False
-    items = value.values() if isinstance(value, dict) else value
-    return room == 0 or any(too_deep(item, room - 1) for item in items)
+    for item in value.values() if isinstance(value, dict) else value:
+        if isinstance(item, CONTAINERS) and (room == 1 or too_deep(item, room - 1)):
+            return True
+    return False
 
 
 def _types(schema: Any, root: Mapping[str, Any], room: int = 4) -> set[str]:
@@ -77,21 +81,28 @@ def pack(value: object, call_seq: int, secrets: Secrets) -> tuple[Result, dict[s
 
 def _pack(value: object, call_seq: int, secrets: Secrets) -> tuple[Result, dict[str, Any], Blobs]:
     if isinstance(value, Result):
-        given = value
+        status, text, data, error, media = (
+            value.status,
+            value.text,
+            value.data,
+            value.error,
+            value.media,
+        )
     elif isinstance(value, Media):
-        given = Result(media=(value,))
+        status, text, data, error, media = "ok", "", None, None, (value,)
     else:
-        given = Result(text=value, data=value) if isinstance(value, str) else Result(data=value)
-    encoded = secrets._mask_encoded(dumps(given.data))
+        status, text, data, error, media = "ok", "", value, None, ()
+    encoded = secrets._mask_encoded(dumps(data))
     data = from_json(encoded)
     if too_deep(data):
         raise ValueError(f"its data is nested more than {MAX_DEPTH} deep")
-    error = given.error
     if error:
+        text = text or error.message
         error = Failure(code=error.code, message=secrets.mask(error.message)[:2000])
-    text = given.text or (error.message if error else "" if data is None else encoded.decode())
+    elif not text and data is not None:
+        text = data if isinstance(data, str) else encoded.decode()
     whole = secrets.mask(text).encode(errors="replace")
-    if max(len(whole), len(encoded), *(len(m.content or b"") for m in given.media)) > MAX_BYTES:
+    if len(whole) > MAX_BYTES or len(encoded) > MAX_BYTES:
         raise ValueError("it is over 64 MiB")
 
     blobs: Blobs = {}
@@ -103,17 +114,12 @@ def _pack(value: object, call_seq: int, secrets: Secrets) -> tuple[Result, dict[
     if len(encoded) > MAX_INLINE_DATA:
         blobs[extra.setdefault("data_blob", digest(encoded))] = encoded
         extra["data"] = None
-    if given.media:
-        extra["media"] = given.media
-        blobs.update({media.blob: media.content for media in given.media})
-    fields: dict[str, Any] = {
-        "call_seq": call_seq,
-        "status": given.status,
-        "text": text,
-        "data": data,
-        "error": error,
-    }
-    return Result(**fields, media=given.media), fields | extra, blobs
+    for each in media:
+        if len(each.content or b"") > MAX_BYTES:
+            raise ValueError("it is over 64 MiB")
+        extra["media"], blobs[each.blob] = media, each.content
+    fields = {"call_seq": call_seq, "status": status, "text": text, "data": data, "error": error}
+    return Result(**fields, media=media), fields | extra, blobs
 
 
 def _cut(text: str, call_seq: int) -> str:

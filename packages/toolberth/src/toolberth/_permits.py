@@ -19,10 +19,12 @@ if TYPE_CHECKING:
 async def permit(owner: Owner, placed: Placed, started: Data) -> None:
     """Return if the call may start. Raise `ToolError` to refuse it, `TurnStopped` to wait."""
     answers = _judge(owner, placed, started)
+    root = owner.root
+    if not (answers or root.state.approvals):
+        return
     if denial := next((each for each in answers if each.action == "deny"), None):
         raise ToolError("denied", f"The call was denied. {denial.reason}".strip())
     question = next((each for each in answers if each.action == "ask"), None)
-    root = owner.root
     if question is None and not root.state.approvals:
         return
 
@@ -57,8 +59,8 @@ async def permit(owner: Owner, placed: Placed, started: Data) -> None:
 
 
 def _judge(owner: Owner, placed: Placed, started: Data) -> list[Permit]:
-    hook = owner.runtime.plugins.hook.toolberth_permit
-    if not hook.get_hookimpls():
+    judges = owner.runtime.plugins.permits
+    if not judges:
         return []
     name = placed.environment
     environment = owner.berths.environment(name) if name else None
@@ -67,10 +69,17 @@ def _judge(owner: Owner, placed: Placed, started: Data) -> list[Permit]:
     answers: list[Permit] = []
     for each in owner.lineage:
         request = PermitRequest(owner.id, each.state.plan.metadata, each.options, *call)
-        try:
-            answers += hook(runtime=owner.runtime, request=request)
-        except Exception as error:
-            answers.append(Permit("deny", f"Its rules could not be checked: {error}"))
+        for judge in judges:
+            try:
+                answer = judge(owner.runtime, request)
+                if answer is not None and not isinstance(
+                    answer, Permit
+                ):  # Such as a coroutine or a bare word.
+                    raise TypeError(f"a hook gave a {type(answer).__name__}, not a Permit")
+            except Exception as error:
+                answer = Permit("deny", f"Its rules could not be checked: {error}")
+            if answer:
+                answers.append(answer)
     return answers
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import pluggy
 from pydantic import BaseModel
@@ -15,10 +15,14 @@ from pydantic import BaseModel
 from . import _hookspecs
 from ._environments import Environment
 from ._errors import ConfigError, suggest
-from ._hookspecs import Command
+from ._hookspecs import Command, Permit, PermitRequest
 from ._loops import Loop
 from ._records import parse
+from ._results import Event
 from ._tools import Tool
+
+if TYPE_CHECKING:
+    from ._runtime import Runtime
 
 log = logging.getLogger("toolberth")
 
@@ -132,6 +136,14 @@ class Plugins:
     def sections(self) -> Registry[type[BaseModel]]:
         return self._collect(self.hook.toolberth_options, "section", "toolberth-", None)
 
+    @cached_property
+    def permits(self) -> list[Callable[[Runtime, PermitRequest], Permit | None]]:
+        return _direct(self.hook.toolberth_permit)
+
+    @cached_property
+    def watchers(self) -> list[Callable[[Runtime, Event], None]]:
+        return _direct(self.hook.toolberth_event)
+
     def parse_options(
         self, options: Mapping[str, Any], where: str, folder: Path | None = None
     ) -> dict[str, Any]:
@@ -140,6 +152,19 @@ class Plugins:
             name: parse(self.sections.need(name), value, f"{where}, [{name}]", folder)
             for name, value in options.items()
         }
+
+
+def _direct(hook: Any) -> list[Callable[..., Any]]:
+    """A hook's implementations, to call without pluggy: it would add a tenth to each call."""
+    names = hook.spec.argnames
+
+    def positional(each: pluggy.HookImpl) -> Callable[..., Any]:
+        places = [names.index(name) for name in each.argnames]
+        if each.argnames == names:
+            return each.function
+        return lambda *arguments: each.function(*(arguments[place] for place in places))
+
+    return [positional(each) for each in hook.get_hookimpls()]
 
 
 @cache

@@ -8,14 +8,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from pydantic_core import from_json
-
-from ._errors import ConfigError, SessionClosed, ToolberthError
+from ._errors import ConfigError, JournalError, SessionClosed, ToolberthError
 from ._journal import Entry, Writer
 from ._records import dumps
-from ._results import Event
+from ._results import Event, stored_event
 from ._secrets import Secrets
-from ._signal import Signal
 from ._state import State
 
 log = logging.getLogger("toolberth")
@@ -36,9 +33,11 @@ class Recorder:
     def __init__(self, session: str, state: State, secrets: Secrets) -> None:
         self._session, self._state, self._secrets = session, state, secrets
         self._writer: Writer | None = None
-        self._staged: list[tuple[Entry, Event]] = []
-        self._last: Signal[None] = Signal()
-        self._last.set(None)
+        self._entries: list[Entry] = []
+        self._events: list[Event] = []
+        self._last: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._last.set_result(None)
+        self._status = state.status
         self.watchers: list[Watcher] = []
         self.failure: ToolberthError | None = None
         self.on_failure: Callable[[], None] = lambda: None
@@ -50,12 +49,12 @@ class Recorder:
     def attach(self, writer: Writer) -> None:
         """Start writing. The events staged so far were committed with the session's creation."""
         self._writer = writer
-        staged, self._staged = self._staged, []
-        for _, event in staged:
+        events, self._entries, self._events = self._events, [], []
+        for event in events:
             self.publish(event)
 
     def staged(self) -> list[Entry]:
-        return [entry for entry, _ in self._staged]
+        return self._entries
 
     def stage(
         self,
@@ -64,32 +63,30 @@ class Recorder:
         blobs: Mapping[str, bytes | None] | None = None,
         mail: int | None = None,
     ) -> Event:
-        self.check()
-        encoded = self._secrets._mask_encoded(dumps(data), spare_signed=kind.startswith("model."))
+        if self.failure:
+            raise self.failure
+        state, encoded = self._state, self._secrets._mask_encoded(dumps(data), kind)
+        seq, now = state.seq + 1, time.time()
         # Folding the decoded bytes, not the caller's objects, makes the state equal to a replay.
-        event = Event(
-            session=self._session,
-            seq=self._state.seq + 1,
-            time=time.time(),
-            kind=kind,
-            data=from_json(encoded),
-            blobs=tuple(blobs or ()),
-        )
-        before = self._state.status
-        self._state.apply(event)
-        status = after if (after := self._state.status) != before else None
-        entry = Entry(event.seq, event.time, kind, encoded, blobs, status, mail)
-        self._staged.append((entry, event))
+        event = stored_event(self._session, seq, now, kind, encoded, blobs)
+        state.apply(event)
+        before, self._status = self._status, state.status
+        status = None if before == self._status else self._status
+        self._entries.append(Entry(seq, now, kind, encoded, blobs, status, mail))
+        self._events.append(event)
         return event
 
+    def send(self) -> asyncio.Future[None]:
+        """Commit what is staged. Only a task that nobody cancels may wait for this."""
+        if self._entries and self._writer and not self.failure:
+            self._last = self._writer.append(self._entries)
+            self._last.add_done_callback(partial(self._committed, self._events))
+            self._entries, self._events = [], []
+        return self._last
+
     def flush(self) -> asyncio.Future[None]:
-        """Commit what is staged. The commit goes ahead whether or not anybody waits."""
-        if self._staged and self._writer and not self.failure:
-            entries, events = zip(*self._staged, strict=True)
-            self._staged, self._last = [], Signal()
-            committed = self._writer.append(entries)
-            committed.add_done_callback(partial(self._committed, events, self._last))
-        return self._last.wait()
+        """Like `send`, for any task: the commit goes ahead even if its wait is cancelled."""
+        return asyncio.shield(self.send())
 
     async def commit(
         self, kind: str, data: Mapping[str, Any], blobs: Mapping[str, bytes | None] | None = None
@@ -125,18 +122,20 @@ class Recorder:
     def seal(self, reason: str) -> None:
         self.failure = self.failure or SessionClosed(f'Session "{self._session}" {reason}.')
 
-    def _committed(
-        self, events: tuple[Event, ...], signal: Signal[None], committed: asyncio.Future[None]
-    ) -> None:
-        error = committed.exception()
+    def _committed(self, events: list[Event], committed: asyncio.Future[None]) -> None:
+        # Cancelled only when the event loop shuts down with the session still open.
+        error = (
+            JournalError("The program is exiting.")
+            if committed.cancelled()
+            else committed.exception()
+        )
         if error is None:
-            for event in events:
+            for event in events if self.watchers else ():
                 self.publish(event)
         elif self.failure is None:
             assert isinstance(error, ToolberthError)
             self.failure = error
             self.on_failure()
-        signal.set(error)
 
     def publish(self, event: Event) -> None:
         for watcher in tuple(self.watchers):

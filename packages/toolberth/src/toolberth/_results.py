@@ -1,8 +1,10 @@
 """What calls and turns give back, and what the journal tells of them."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import Field
+from pydantic_core import from_json
 
 from ._errors import Status
 from ._messages import Media
@@ -98,3 +100,14 @@ class Event(Record):
     kind: str
     data: dict[str, Any]
     blobs: tuple[str, ...] = ()
+
+
+def stored_event(
+    session: str, seq: int, time: float, kind: str, data: str | bytes, blobs: Iterable[str] | None
+) -> Event:
+    """An event from its JSON. This is the hottest path, so it goes straight to the validator."""
+    fields = {"session": session, "seq": seq, "time": time, "kind": kind, "data": from_json(data)}
+    if blobs:
+        fields["blobs"] = tuple(blobs)
+    event: Event = Event.__pydantic_validator__.validate_python(fields)
+    return event

@@ -7,6 +7,7 @@ import logging
 import math
 import os
 import re
+import socket
 import time
 from collections import ChainMap
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -71,6 +72,7 @@ class Runtime:
         self.deps, self.approver, self.defaults = deps, approver, defaults or Preset()
         self.options: Mapping[str, Any] = self.plugins.parse_options(options or {}, "Options")
         self.config_file: Path | None = None
+        self.machine = os.environ.get("TOOLBERTH_MACHINE") or socket.gethostname()
         self.shared = Resources()
         self.secrets = Secrets()
         if not isinstance(secrets, Mapping):

@@ -65,9 +65,10 @@ class Secrets:
     def _overlap(self, matches: Callable[[str, int], bool]) -> int:
         return max((n for s in self._masks for n in range(1, len(s)) if matches(s, n)), default=0)
 
-    def _mask_encoded(self, encoded: bytes, *, spare_signed: bool = False) -> bytes:
-        if not any(secret in encoded for secret in self._encoded):
+    def _mask_encoded(self, encoded: bytes, kind: str = "") -> bytes:
+        if not (self._encoded and any(secret in encoded for secret in self._encoded)):
             return encoded
+        spare_signed = kind.startswith("model.")
 
         def walk(value: Any) -> Any:
             if isinstance(value, str):

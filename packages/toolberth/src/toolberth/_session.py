@@ -237,6 +237,17 @@ class Session:
         elif not self._owner.closing:
             await self._owner.interrupt()
 
+    async def signal(self, data: Mapping[str, Any]) -> None:
+        """Commit `session.signalled`, for a loop that watches for it, such as a task graph's.
+
+        A read-only session leaves it in the inbox and returns at once.
+        """
+        owner = self._owner
+        if owner.writer is None:
+            await owner.runtime.journal.post(self.id, {"kind": "signal", "data": dict(data)})
+        else:
+            await owner.recorder.commit("session.signalled", dict(data))
+
     async def approve(self, seq: int | None = None) -> None:
         """Approve the request with this `seq`, or all that wait. `resume` then runs them."""
         await self._decide(seq, True, "")

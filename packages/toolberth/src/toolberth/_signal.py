@@ -21,12 +21,14 @@ class Signal(Generic[T]):
         """The first outcome stands."""
         if self._outcome is None:
             self._outcome = (outcome,)
-            self._wake()
+            if self._waiters:
+                self._wake()
 
     def wait(self) -> asyncio.Future[T]:
         waiter: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiters.append(waiter)
-        self._wake()
+        if self._outcome:
+            self._wake()
         return waiter
 
     def _wake(self) -> None:

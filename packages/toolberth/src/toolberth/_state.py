@@ -65,6 +65,8 @@ class EnvironmentRecord:
     status: str = "new"
     resource: str | None = None
     existing: bool = False
+    machine: str | None = None
+    """The only machine that can reach it, where a journal is shared."""
     state: Data = field(default_factory=dict)
 
 
@@ -307,7 +309,8 @@ class State:
         record = self.environments[data["environment"]]
         record.status = event.kind.removeprefix("environment.")
         record.resource = data.get("resource", record.resource)
-        record.existing |= record.status == "started"
+        if record.status == "started":
+            record.existing, record.machine = True, data.get("machine")
 
     def on_environment_recorded(self, data: Data, event: Event) -> None:
         self.environments[data["environment"]].state.update(data["state"])

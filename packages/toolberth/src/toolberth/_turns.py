@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("toolberth")
 
 ANSWER_ATTEMPTS = 3
-INTERRUPTED = Result.failed("interrupted", "The turn was interrupted.", status="cancelled")
 
 Outcome = Result | TurnStopped
 
@@ -62,7 +61,7 @@ class Turns:
                 )
             if self._driver or state.queued:
                 ticket = owner.recorder.stage("turn.queued", send, blobs).seq
-                owner.recorder.flush()
+                owner.recorder.send()
             else:
                 ticket = self._start(send, blobs)
         if ticket not in state.turn_ends:
@@ -102,11 +101,11 @@ class Turns:
         turn = self._owner.state.turn
         if turn and self._driver:
             ended = self.outcome(turn.ticket)
-            self._stop(INTERRUPTED)
+            self._stop(_interrupted())
             await asyncio.wait([ended])
         if turn and unfinished_too and self._owner.state.turn is turn:
             await self.idle()
-            self._abandon(INTERRUPTED)
+            self._abandon(_interrupted())
 
     async def withdraw(self, ticket: int) -> None:
         """The sender gave up: take the send out of the queue, or interrupt its turn."""
@@ -122,7 +121,7 @@ class Turns:
     async def suspend(self) -> None:
         """Stop running, and leave the turn unfinished for the next owner."""
         if self._driver:
-            self._stop(INTERRUPTED)
+            self._stop(_interrupted())
         await self.idle()
         self._fail_all(self._owner.closed_error())
 
@@ -201,7 +200,7 @@ class Turns:
         error = None if work.cancelled() else work.exception()
         owner.recorder.check()
         if self._stopping or work.cancelled():
-            return self._stopping or INTERRUPTED
+            return self._stopping or _interrupted()
         if error is None:
             return work.result()
         if isinstance(error, TurnStopped):
@@ -327,6 +326,10 @@ class Turns:
         await self._owner.recorder.commit(
             "transcript.compacted", {"summary": summary, "keep": keep}
         )
+
+
+def _interrupted() -> Result:
+    return Result.failed("interrupted", "The turn was interrupted.", status="cancelled")
 
 
 def _is_of_turn(call: Call) -> bool:

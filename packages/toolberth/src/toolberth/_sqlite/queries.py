@@ -4,11 +4,9 @@ import json
 import sqlite3
 from collections.abc import Iterator
 
-from pydantic_core import from_json
-
 from .._errors import JournalError, SessionNotFound
 from .._journal import SessionInfo
-from .._results import Event
+from .._results import Event, stored_event
 
 LAST_SEQ = 2**32 - 1
 
@@ -46,14 +44,7 @@ def read(db: sqlite3.Connection, session: str, after: int, limit: int, kind: str
             (number << 32 | after, number << 32 | last, len(kind), kind, limit - len(events)),
         )
         events += [
-            Event(
-                session=session,
-                seq=id & LAST_SEQ,
-                time=time,
-                kind=kind,
-                data=from_json(data),
-                blobs=json.loads(blobs) if blobs else (),
-            )
+            stored_event(session, id & LAST_SEQ, time, kind, data, blobs and json.loads(blobs))
             for id, time, kind, data, blobs in rows
         ]
     return events

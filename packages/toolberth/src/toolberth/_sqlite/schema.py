@@ -41,11 +41,11 @@ CREATE TABLE inbox (
 """
 
 
-def connect(path: Path, mode: str = "rw") -> sqlite3.Connection:
+def connect(path: Path, mode: str = "rw", patience: float = 60) -> sqlite3.Connection:
     return sqlite3.connect(
         f"{path.as_uri()}?mode={mode}",
         uri=True,
-        timeout=60,
+        timeout=patience,
         isolation_level=None,
         check_same_thread=False,
     )

@@ -1,4 +1,9 @@
-"""The one thread that writes. Whatever queues up during a commit shares the next one."""
+"""Commits, in groups: all that is appended in one pass of the event loop, or during a commit.
+
+A thread does the writing, so that a slow disk or another process never holds up the loop. But on
+a fast disk the trip to a thread and back takes as long as the commit. So while commits are quick,
+small ones are made on the loop itself, through a connection that never waits for a lock.
+"""
 
 import asyncio
 import contextlib
@@ -14,12 +19,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._errors import JournalError, ToolberthError
 from .._journal import Entry
-from .schema import translate
+from .schema import connect, translate
 
 T = TypeVar("T")
 
 MAIL_POLL_SECONDS = 0.1
 ROWS_PER_STATEMENT = 128
+QUICK_SECONDS = 0.002
+SMALL_BYTES = 64 * 2**10
+CHECKPOINT_PAGES = 1000
 
 
 class Append(NamedTuple):
@@ -45,24 +53,82 @@ class Scribe:
         self._stopped = False
         self.failed: dict[int, JournalError] = {}
         """Sessions that lost a commit. Later ones must fail too, or they would leave a gap."""
+        self._gathered: list[Append] = []
+        self._with_thread = 0
+        self._recent_seconds = 0.0
+        self._pages = 0
+        self._quick = connect(path, patience=0)
+        self._quick.execute("PRAGMA synchronous = FULL")
+        self._quick.execute("PRAGMA wal_autocheckpoint = 0")  # That is slow, so the thread does it.
         self._thread = threading.Thread(target=self._run, name="toolberth-journal", daemon=True)
         self._thread.start()
 
     def append(self, number: int, entries: Sequence[Entry]) -> asyncio.Future[None]:
-        return self._submit(Append(number, entries, self._loop.create_future()))
+        if not self._gathered:
+            self._loop.call_soon(self._dispatch)
+        self._gathered.append(Append(number, entries, done := self._loop.create_future()))
+        return done
 
     def do(self, work: Callable[[sqlite3.Connection], T]) -> asyncio.Future[T]:
-        return self._submit(Errand(work, self._loop.create_future()))
+        """Run `work` in the thread, after all that has been appended."""
+        self._dispatch()
+        self._hand_over(Errand(work, done := self._loop.create_future()))
+        return done
 
-    def _submit(self, job: Append | Errand) -> asyncio.Future[Any]:
+    def _dispatch(self) -> None:
+        appends, self._gathered = self._gathered, []
+        if appends and not self._commit_here(appends):
+            for append in appends:
+                self._hand_over(append)
+
+    def _commit_here(self, appends: list[Append]) -> bool:
+        if self._with_thread or self._stopped or self._recent_seconds > QUICK_SECONDS:
+            return False
+        size = 0
+        for append in appends:
+            for entry in append.entries:
+                size += len(entry.data)
+                if entry.blobs or size > SMALL_BYTES or append.number in self.failed:
+                    return False
+        try:
+            self._timed_write(self._quick, appends)
+        except sqlite3.Error:  # It was rolled back. The thread can wait, or say what is wrong.
+            return False
+        for append in appends:
+            if not append.done.done():
+                append.done.set_result(None)
+        self._pages += len(appends) + size // 4096
+        if self._pages > CHECKPOINT_PAGES:
+            self._pages = 0
+            self.do(_checkpoint)
+        return True
+
+    def _timed_write(self, db: sqlite3.Connection, appends: list[Append]) -> None:
+        began = time.perf_counter()
+        _write(db, appends)
+        self._recent_seconds += (time.perf_counter() - began - self._recent_seconds) / 8
+
+    def _hand_over(self, job: Append | Errand) -> None:
         if self._stopped:
             job.done.set_exception(JournalError(f"The journal {self._path} is closed."))
         else:
+            self._with_thread += 1
             self._queue.put(job)
-        return job.done
+
+    def _deliver(self, outcomes: Outcomes) -> None:
+        self._with_thread -= len(outcomes)
+        for future, outcome in outcomes:
+            if future.done():
+                continue
+            if isinstance(outcome, Exception):
+                future.set_exception(outcome)
+            else:
+                future.set_result(outcome)
 
     async def stop(self) -> None:
+        self._dispatch()
         self._stopped = True
+        self._quick.close()
         self._queue.put(None)
         await asyncio.to_thread(self._thread.join)
 
@@ -81,7 +147,7 @@ class Scribe:
                     jobs.append(self._queue.get())
                 outcomes = self._commit([job for job in jobs if isinstance(job, Append)])
                 outcomes += [(j.done, self._attempt(j.work)) for j in jobs if isinstance(j, Errand)]
-                self._loop.call_soon_threadsafe(_deliver, outcomes)
+                self._loop.call_soon_threadsafe(self._deliver, outcomes)
                 if jobs[-1] is None:
                     return
 
@@ -102,7 +168,7 @@ class Scribe:
         if not appends:
             return []
         error = next((self.failed[a.number] for a in appends if a.number in self.failed), None)
-        error = error or self._attempt(lambda db: _write(db, appends))
+        error = error or self._attempt(lambda db: self._timed_write(db, appends))
         if error and len(appends) > 1:  # One session's trouble must not fail the others.
             return [outcome for append in appends for outcome in self._commit([append])]
         if error:
@@ -110,14 +176,9 @@ class Scribe:
         return [(append.done, error) for append in appends]
 
 
-def _deliver(outcomes: Outcomes) -> None:
-    for future, outcome in outcomes:
-        if future.done():
-            continue
-        if isinstance(outcome, Exception):
-            future.set_exception(outcome)
-        else:
-            future.set_result(outcome)
+def _checkpoint(db: sqlite3.Connection) -> None:
+    with contextlib.suppress(sqlite3.Error):  # The next commit reports what is wrong.
+        db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
 
 @contextlib.contextmanager
@@ -133,22 +194,26 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
 
 def _write(db: sqlite3.Connection, appends: list[Append]) -> None:
     rows = [(append.number, entry) for append in appends for entry in append.entries]
-    # Each statement has to win the interpreter's lock back from a busy event loop, so the usual
+    # Each statement has to win the interpreter's lock back from other threads, so the usual
     # commit is a single one.
-    if len(rows) <= ROWS_PER_STATEMENT and not any(e.blobs or e.status or e.mail for _, e in rows):
-        insert(db, rows)
-    else:
+    if len(rows) > ROWS_PER_STATEMENT or [1 for _, e in rows if e.blobs or e.status or e.mail]:
         with transaction(db):
             insert(db, rows)
+    else:
+        _insert_events(db, rows)
+
+
+def _insert_events(db: sqlite3.Connection, rows: Sequence[tuple[int, Entry]]) -> None:
+    values: list[object] = []
+    for number, entry in rows:
+        hashes = json.dumps(list(entry.blobs)) if entry.blobs else None
+        values += number << 32 | entry.seq, entry.time, entry.kind, entry.data.decode(), hashes
+    db.execute(_insert_statement(len(rows)), values)
 
 
 def insert(db: sqlite3.Connection, rows: Sequence[tuple[int, Entry]]) -> None:
     for start in range(0, len(rows), ROWS_PER_STATEMENT):
-        values: list[object] = []
-        for number, entry in rows[start : start + ROWS_PER_STATEMENT]:
-            hashes = json.dumps(list(entry.blobs)) if entry.blobs else None
-            values += number << 32 | entry.seq, entry.time, entry.kind, entry.data.decode(), hashes
-        db.execute(_insert_statement(len(values) // 5), values)
+        _insert_events(db, rows[start : start + ROWS_PER_STATEMENT])
     for number, entry in rows:
         if entry.blobs:
             contents = [pair for pair in entry.blobs.items() if pair[1] is not None]
