@@ -1,0 +1,281 @@
+"""`Journal` over the scribe, the lease, the news and a few connections for everything else."""
+
+import asyncio
+import json
+import secrets
+from collections.abc import Coroutine, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from pydantic_core import from_json, to_json
+from toolberth import (
+    Entry,
+    Event,
+    Journal,
+    JournalError,
+    SessionBusy,
+    SessionExists,
+    SessionInfo,
+    SessionNotFound,
+    Writer,
+)
+
+from ._address import Address
+from ._database import Database, Unreachable
+from ._lease import Lease
+from ._news import LOOK_SECONDS, News
+from ._schema import prepare
+from ._scribe import Scribe, blobs_of, describe
+from ._writer import PostgresWriter
+
+T = TypeVar("T")
+
+READERS = 4
+LAST_SEQ = 2**63 - 1
+
+_CREATE = "SELECT toolberth.create(%s, %s, %s, %s, %s, %s, %s::json, %s::text[], %b::bytea[])"
+_READ = """
+SELECT e.* FROM toolberth.stretches(%(session)s) s LEFT JOIN LATERAL (
+    SELECT seq, time, kind, data, blobs FROM toolberth.events
+    WHERE session = s.number AND seq > %(after)s AND seq <= s.last AND starts_with(kind, %(kind)s)
+    ORDER BY seq LIMIT %(limit)s
+) e ON true ORDER BY seq LIMIT greatest(%(limit)s, 1)
+"""
+_SESSIONS = """
+SELECT id, status, metadata, created, updated, last_seq, parent, base_id, base_seq
+FROM toolberth.sessions WHERE id {} ORDER BY number DESC
+"""
+_POST = """
+WITH found AS (SELECT number FROM toolberth.sessions WHERE id = %s), posted AS (
+    INSERT INTO toolberth.inbox (session, nonce, message) SELECT number, %s, %s FROM found
+    ON CONFLICT DO NOTHING
+) SELECT pg_notify('toolberth_mail', number::text) IS NULL FROM found
+"""
+_DAMAGE = """
+SELECT format('session "%s" lacks events', id) FROM toolberth.sessions s
+WHERE id NOTNULL
+    AND last_seq - base_seq <> (SELECT count(*) FROM toolberth.events WHERE session = s.number)
+UNION ALL
+SELECT format('blob %s is missing or altered', hash)
+FROM (SELECT DISTINCT hash FROM toolberth.blob_uses) u LEFT JOIN toolberth.blobs USING (hash)
+WHERE hash IS DISTINCT FROM encode(sha256(content), 'hex')
+LIMIT 1
+"""
+
+
+class PostgresJournal(Journal):
+    shared = True
+
+    def __init__(self, url: str) -> None:
+        self._address = Address.parse(url)
+        self.secret = ""
+        self.writers: dict[int, PostgresWriter] = {}
+        self._errands: set[asyncio.Task[Any]] = set()
+        self._late: set[asyncio.Task[None]] = set()
+        self._database: Database | None = None
+
+    @property
+    def database(self) -> Database:
+        if self._database is None:
+            raise JournalError(f"The journal {self._address} is not open.")
+        return self._database
+
+    async def open(self) -> None:
+        self.id, self.secret = await prepare(self._address)
+        self._database, self._commits = Database(self._address, READERS), Database(self._address)
+        self.lease = Lease(self._address)
+        self.news = News(self._address, self.lease.holder, self.writers, super().broadcast)
+        self.scribe = Scribe(self._commits, self.news.committed)
+
+    async def close(self) -> None:
+        if self._database is None:
+            return
+        releases = [writer.release() for writer in self.writers.values()]
+        await asyncio.gather(*releases, return_exceptions=True)
+        while self._errands:
+            await asyncio.wait(self._errands)
+        for task in self._late:
+            task.cancel()
+        await asyncio.gather(*self._late, return_exceptions=True)
+        database, self._database = self._database, None
+        for part in (self.news, self.lease, self._commits, database):
+            await part.close()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run something to its end, whatever becomes of its caller."""
+        task = asyncio.create_task(work)
+        self._errands.add(task)
+        task.add_done_callback(self._errands.discard)
+        return task
+
+    async def eventually(self, statement: str, values: Sequence[Any]) -> None:
+        """Give up a session, now or when the database is back: our lease would keep it taken."""
+
+        async def persist() -> None:
+            while self._database:
+                with suppress(Unreachable):
+                    await self._database.run(statement, values)
+                    return
+
+        task = asyncio.create_task(persist())
+        self._late.add(task)
+        task.add_done_callback(self._late.discard)
+        if (await asyncio.wait([task], timeout=self._address.lease))[0]:
+            task.result()
+
+    async def create(
+        self,
+        session: str,
+        entries: Sequence[Entry],
+        *,
+        metadata: Mapping[str, Any],
+        parent: str | None = None,
+        base: tuple[str, int] | None = None,
+    ) -> Writer:
+        async def create() -> PostgresWriter:
+            last, base_id = entries[-1].seq, base[0] if base else None
+            row = session, json.dumps(metadata), parent, base_id, self.lease.holder, claim
+            part = to_json(describe(0, last, entries)).decode()
+            [(number,)] = await self.database.run(_CREATE, (*row, part, *blobs_of(entries)))
+            if number is None:
+                raise SessionNotFound(f'No session "{base_id}".')
+            if not number:
+                raise SessionExists(f'Session "{session}" exists already.')
+            return PostgresWriter(self, session, number, last, last)
+
+        claim = secrets.token_hex(8)
+        return await self._own(session, claim, create())
+
+    async def acquire(self, session: str) -> Writer:
+        async def acquire() -> PostgresWriter:
+            statement = "SELECT * FROM toolberth.acquire(%s, %s, %s)"
+            rows = await self.database.run(statement, (session, self.lease.holder, claim))
+            [(number, token, last_seq)] = _found(session, rows)
+            if token is None:
+                raise SessionBusy(
+                    f'Session "{session}" is open elsewhere. Close it there, wait, or only read '
+                    f"it. An owner that has died is replaced within {self._address.lease:g} s."
+                )
+            return PostgresWriter(self, session, number, token, last_seq)
+
+        claim, session = secrets.token_hex(8), _storable(session)
+        return await self._own(session, claim, acquire())
+
+    async def _own(
+        self, session: str, claim: str, take: Coroutine[Any, Any, PostgresWriter]
+    ) -> Writer:
+        async def own() -> PostgresWriter:
+            try:
+                self.database  # noqa: B018 - there is no lease before the journal opens
+                await self.lease.hold()
+                term = self.lease.term
+                writer = await take
+            except Unreachable:  # It may have been ours all the same.
+                undo = "UPDATE toolberth.sessions SET holder = NULL WHERE id = %s AND claim = %s"
+                self.spawn(self.eventually(undo, (session, claim)))
+                raise
+            finally:
+                take.close()
+            if earlier := self.writers.get(writer.number):
+                earlier.lose()
+            self.writers[writer.number], writer.term = writer, term
+            return writer
+
+        owning = self.spawn(own())
+        try:
+            return await asyncio.shield(owning)
+        except asyncio.CancelledError:
+            self.spawn(_hand_back(owning))
+            raise
+
+    async def read(
+        self, session: str, after: int = 0, limit: int = 1000, kind: str = ""
+    ) -> list[Event]:
+        values = {"session": _storable(session), "kind": _storable(kind)}
+        bounds = {"after": max(0, min(after, LAST_SEQ)), "limit": max(0, min(limit, LAST_SEQ))}
+        rows = _found(session, await self.database.run(_READ, values | bounds))
+        try:
+            return [
+                Event(
+                    session=session,
+                    seq=seq,
+                    time=time,
+                    kind=kind,
+                    data=from_json(data),
+                    blobs=blobs or (),
+                )
+                for seq, time, kind, data, blobs in rows
+                if seq
+            ]
+        except ValueError:
+            raise self._damaged(f'an event of session "{session}" cannot be read') from None
+
+    async def wait(self, session: str, after: int) -> None:
+        query = "SELECT last_seq FROM toolberth.sessions WHERE id = %s"
+        with self.news.following(session) as woken, suppress(TimeoutError):
+            rows = await self.database.run(query, (_storable(session),))
+            if rows and rows[0][0] <= after:
+                async with asyncio.timeout(LOOK_SECONDS):
+                    await woken.wait()
+
+    def broadcast(self, event: Event) -> None:
+        if event.seq == 0:
+            super().broadcast(event)
+            self.news.live(event)
+
+    async def sessions(self, session: str | None = None) -> list[SessionInfo]:
+        if session is None:
+            rows = await self.database.run(_SESSIONS.format("NOTNULL"))
+        else:
+            rows = await self.database.run(_SESSIONS.format("= %s"), (_storable(session),))
+        return [
+            SessionInfo(
+                id=id,
+                status=status,
+                metadata=json.loads(metadata),
+                created=created,
+                updated=updated,
+                last_seq=last_seq,
+                parent=parent,
+                base=(base, base_seq) if base else None,
+            )
+            for id, status, metadata, created, updated, last_seq, parent, base, base_seq in rows
+        ]
+
+    async def blob(self, hash: str) -> bytes:
+        query = "SELECT content FROM toolberth.blobs WHERE hash = %s"
+        if rows := await self.database.run(query, (_storable(hash),)):
+            return bytes(rows[0][0])
+        raise JournalError(f"The journal has no blob {hash}.")
+
+    async def post(self, session: str, message: Mapping[str, Any]) -> None:
+        values = _storable(session), secrets.token_hex(8), json.dumps(message)
+        _found(session, await self.database.run(_POST, values))
+
+    async def check(self) -> None:
+        if rows := await self.database.run(_DAMAGE):
+            raise self._damaged(rows[0][0])
+
+    async def compact(self) -> None:
+        await self.database.run("DELETE FROM toolberth.leases WHERE expires < clock_timestamp()")
+        # Not VACUUM FULL, which would stop every worker: the space is reused, not given back.
+        await self.database.run("VACUUM toolberth.events, toolberth.blobs, toolberth.blob_uses")
+
+    def _damaged(self, how: str) -> JournalError:
+        return JournalError(f"The journal {self._address} is damaged: {how}. Restore a backup.")
+
+
+async def _hand_back(owning: asyncio.Task[PostgresWriter]) -> None:
+    with suppress(JournalError, SessionBusy, SessionExists, SessionNotFound):
+        await (await owning).release()
+
+
+def _found(session: str, rows: list[T]) -> list[T]:
+    if not rows:
+        raise SessionNotFound(f'No session "{session}".')
+    return rows
+
+
+def _storable(name: str) -> str:
+    """A name that PostgreSQL's text cannot hold becomes one that nothing has."""
+    return name.replace("\0", "?").encode(errors="replace").decode()

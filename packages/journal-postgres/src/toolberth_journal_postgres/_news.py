@@ -1,0 +1,170 @@
+"""What processes tell each other through NOTIFY: commits, live events and mail.
+
+A transaction that notifies takes a lock of the whole server until it is on disk, which would put
+the commits of all workers in single file. So news of commits follows them, bundled. None of it is
+needed for correctness: whoever waits also looks for themselves now and then.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+import psycopg
+from pydantic_core import from_json, to_json
+from toolberth import Event, JournalError
+
+from ._address import Address
+from ._database import RETRY_SECONDS, Database, connect
+from ._writer import PostgresWriter
+
+LOOK_SECONDS = 2.0
+BUNDLE_SECONDS = 0.02
+MAX_WAITING_EVENTS = 5000
+PAYLOAD_BYTES = 7900
+"""PostgreSQL takes under 8,000."""
+TEXT_PIECE = 1000
+"""At six bytes a character, this much text fits in a payload."""
+
+_NOTIFY = """
+SELECT set_config('synchronous_commit', 'off', true), pg_notify('toolberth', payload)
+FROM unnest(%s::text[]) payload
+"""
+_MAIL = """
+SELECT i.session, i.id, i.message FROM toolberth.inbox i
+JOIN toolberth.sessions s ON s.number = i.session WHERE NOT taken AND s.holder = %s ORDER BY i.id
+"""
+
+
+class News:
+    def __init__(
+        self,
+        address: Address,
+        holder: str,
+        writers: Mapping[int, PostgresWriter],
+        on_live: Callable[[Event], None],
+    ) -> None:
+        self._address, self._holder = address, holder
+        self._writers, self._on_live = writers, on_live
+        self._database = Database(address)
+        self._followers: dict[str, set[asyncio.Event]] = {}
+        self._committed: set[str] = set()
+        self._live: list[Event] = []
+        self._to_send, self._to_fetch = asyncio.Event(), asyncio.Event()
+        self._sent = 0
+        work = self._listen(), self._send(), self._fetch_mail()
+        self._tasks = [asyncio.create_task(each) for each in work]
+
+    def committed(self, session: str) -> None:
+        self._wake(session)
+        self._committed.add(session)
+        self._to_send.set()
+
+    def live(self, event: Event) -> None:
+        if len(self._live) < MAX_WAITING_EVENTS:
+            self._live.append(event)
+            self._to_send.set()
+
+    def look_for_mail(self) -> None:
+        self._to_fetch.set()
+
+    @contextmanager
+    def following(self, session: str) -> Iterator[asyncio.Event]:
+        followers, woken = self._followers.setdefault(session, set()), asyncio.Event()
+        followers.add(woken)
+        try:
+            yield woken
+        finally:
+            followers.remove(woken)
+            if not followers:
+                del self._followers[session]
+
+    def _wake(self, session: str) -> None:
+        for woken in self._followers.get(session, ()):
+            woken.set()
+
+    async def _send(self) -> None:
+        while True:
+            await self._to_send.wait()
+            self._to_send.clear()
+            with suppress(JournalError):
+                await self._database.run(_NOTIFY, (list(self._payloads()),))
+            await asyncio.sleep(BUNDLE_SECONDS)
+
+    def _payloads(self) -> Iterator[str]:
+        """Each is a list: the sender, a number, and then sessions' ids and live events."""
+        items = [piece for event in self._live for piece in _pieces(event)]
+        items += map(to_json, self._committed)
+        self._live, self._committed = [], set()
+        bundles: list[list[bytes]] = [[]]
+        size = 0
+        for item in (each for each in items if len(each) < PAYLOAD_BYTES):
+            size += len(item) + 1
+            if size > PAYLOAD_BYTES:
+                bundles.append([])
+                size = len(item) + 1
+            bundles[-1].append(item)
+        for bundle in filter(None, bundles):
+            self._sent += 1  # The server would drop the second of two equal payloads.
+            yield f'["{self._holder}",{self._sent},{b",".join(bundle).decode()}]'
+
+    async def _listen(self) -> None:
+        while True:
+            with suppress(psycopg.Error):
+                connection = await connect(self._address)
+                try:
+                    await connection.execute("LISTEN toolberth; LISTEN toolberth_mail")
+                    self.look_for_mail()  # For what happened while nobody listened.
+                    for session in self._followers:
+                        self._wake(session)
+                    async for notice in connection.notifies():
+                        self._hear(notice)
+                finally:
+                    await connection.close()
+            await asyncio.sleep(RETRY_SECONDS)
+
+    def _hear(self, notice: psycopg.Notify) -> None:
+        with suppress(ValueError, TypeError):  # Any user of the database can notify.
+            if notice.channel == "toolberth_mail":
+                if int(notice.payload) in self._writers:
+                    self.look_for_mail()
+                return
+            sender, _, *items = from_json(notice.payload)
+            for item in () if sender == self._holder else items:
+                if isinstance(item, str):
+                    self._wake(item)
+                else:
+                    self._on_live(Event.model_validate(item))
+
+    async def _fetch_mail(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LOOK_SECONDS):
+                    await self._to_fetch.wait()
+            self._to_fetch.clear()
+            with suppress(JournalError):
+                mail = await self._database.run(_MAIL, (self._holder,)) if self._writers else []
+                for number, id, message in mail:
+                    if writer := self._writers.get(number):
+                        writer.deliver(id, message)
+            await asyncio.sleep(BUNDLE_SECONDS)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+        if last := list(self._payloads()):
+            with suppress(JournalError, TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._database.run(_NOTIFY, (last,))
+        await self._database.close()
+
+
+def _pieces(event: Event) -> Iterator[bytes]:
+    text = event.data.get("text")
+    with suppress(ValueError):  # Such as half a surrogate pair; the committed text will be whole.
+        if not isinstance(text, str) or len(text) <= TEXT_PIECE:
+            yield to_json(event)
+            return
+        for start in range(0, len(text), TEXT_PIECE):
+            data = event.data | {"text": text[start : start + TEXT_PIECE]}
+            yield to_json(event.model_copy(update={"data": data}))
