@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from toolberth import Berth, ToolError
+from toolberth import Berth, JournalError, ToolError
 from toolberth_workspace import ExecResult, Scratch
 
 from ._blueprint import JOURNAL, Blueprint
@@ -76,6 +76,7 @@ class Container:
             if (found := await self._inspect()) and found["State"]["Running"]:
                 return stream
             await stream.close()
+        await self.berth.confirm()
         await self._restore(found)
         stream = await self._attach()
         try:
@@ -128,7 +129,8 @@ class Container:
         return bool(found and found["State"]["Running"])
 
     async def stop(self, signal: int = 10) -> None:
-        with suppress(EngineRefused):  # It has stopped already.
+        with suppress(EngineRefused, JournalError):  # It has stopped, or is another owner's.
+            await self.berth.confirm()
             await self._engine.call(self._api.kill, self.name, signal)
             await self._engine.call(self._api.wait, self.name, timeout=30)
 
@@ -240,6 +242,7 @@ class Container:
         )
 
     async def _delete(self, name: str) -> None:
+        await self.berth.confirm()
         await self._engine.find(self._api.remove_container, name, force=True, v=True)
 
 

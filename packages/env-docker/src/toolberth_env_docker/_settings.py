@@ -37,6 +37,8 @@ class Docker(WorkspaceEnvironment):
     max_wait: float = Field(default=300, ge=0)
     host: str | None = None
     """The engine's address. By default it is `DOCKER_HOST`, or else the current Docker context."""
+    shared: bool = False
+    """Whether every machine reaches this same engine, so that sessions can move between them."""
 
     if TYPE_CHECKING:
 
@@ -58,6 +60,10 @@ class Docker(WorkspaceEnvironment):
     @property
     def receipts(self) -> bool:
         return True
+
+    @property
+    def portable(self) -> bool:
+        return self.shared
 
     @property
     def directory(self) -> str:

@@ -35,6 +35,10 @@ class HTTP(Environment):
             raise ValueError("the URL is journaled, so it takes no credentials and no query")
         return url.rstrip("/")
 
+    @property
+    def portable(self) -> bool:
+        return True
+
     async def discover(self, berth: Berth) -> Sequence[ToolDefinition]:
         from ._client import Endpoint
 

@@ -57,6 +57,10 @@ class MCP(Environment):
         return {name: cls(file=Path(path), server=name) for name in read_servers(Path(path))}
 
     @property
+    def portable(self) -> bool:
+        return True
+
+    @property
     def confined(self) -> bool:
         return False
 

@@ -67,6 +67,10 @@ class Modal(WorkspaceEnvironment):
         return self
 
     @property
+    def portable(self) -> bool:
+        return True
+
+    @property
     def receipts(self) -> bool:
         return True
 

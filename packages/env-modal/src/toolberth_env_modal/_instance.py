@@ -7,7 +7,7 @@ from contextlib import suppress
 import modal
 from modal.container_process import ContainerProcess
 from modal.exception import NotFoundError
-from toolberth import Berth, ToolError
+from toolberth import Berth, JournalError, ToolError
 from toolberth_workspace import Channel, WorkerInstance, worker_command
 
 from ._environment import ROOT, Modal
@@ -56,8 +56,9 @@ class ModalInstance(WorkerInstance):
             return self._channel
 
     async def halt(self) -> None:
-        with suppress(modal.Error):
+        with suppress(modal.Error, JournalError):
             if self._sandboxes.current:
+                await self.berth.confirm()
                 killer = await self._sandboxes.current.exec.aio("sh", "-c", _STOP, timeout=20)
                 await killer.wait.aio()
 

@@ -103,6 +103,7 @@ class Sandboxes:
 
     async def _terminate(self) -> None:
         if self.current:
+            await self._berth.confirm()
             await self.current.terminate.aio(wait=True)
         await self.let_go()
         await self.report_usage(stopped=True)

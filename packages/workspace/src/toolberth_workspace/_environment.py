@@ -53,6 +53,10 @@ class WorkspaceEnvironment(Environment):
                 raise ValueError(f'"{glob}" is not a valid glob: {error.msg}') from None
         return paths
 
+    @property
+    def fenced(self) -> bool:
+        return True
+
     def workspace(self, call: DirectCall) -> DirectWorkspace:
         return DirectWorkspace(call)
 

@@ -18,6 +18,11 @@ from ._resident import WorkerInstance
 class LocalInstance(WorkerInstance):
     """A worker on this machine. It and its commands die with the application."""
 
+    async def open(self) -> WorkerInstance:
+        # Each owner has a worker of its own, and at its end kills only what that one started.
+        self._tag += f"-{self.berth.token}-"
+        return await super().open()
+
     async def connect(self) -> Channel:
         return await self.spawn([], sys.executable)
 

@@ -93,12 +93,11 @@ class Server:
     ) -> None:
         place = Place(config)
         os.makedirs(place.state, exist_ok=True)
-        path = os.path.join(place.state, "token")
-        stored = contents(path) or b""
-        if token < max(self.token, int(stored) if stored.isdigit() else 0):
+        stored = _stored_token(place)
+        if token < max(self.token, stored):
             raise FENCED
-        if stored != b"%d" % token:
-            with suppress(OSError), open(path, "w") as file:
+        if token != stored:
+            with suppress(OSError), open(os.path.join(place.state, "token"), "w") as file:
                 file.write(str(token))
         self.place, self.receipts = place, Receipts(place.state, fresh)
         self.owner, self.token, self.idle_timeout = id.partition(".")[0], token, idle_timeout
@@ -125,6 +124,8 @@ class Server:
 
     def perform(self, call: Call, frame: Frame) -> Frame:
         key, args = frame.get("key"), frame["args"]
+        if _stored_token(self.place) > self.token:  # Its successor has a worker of its own.
+            raise FENCED
         known = key and self.receipts.claim(key, frame["repeated"])
         if known:
             return known
@@ -157,6 +158,11 @@ class Server:
         if self.owner:
             processes.kill_all(self.place.tag)
         os._exit(status)
+
+
+def _stored_token(place: Place) -> int:
+    stored = contents(place.state + "/token") or b""
+    return int(stored) if stored.isdigit() else 0
 
 
 def serve() -> None:
