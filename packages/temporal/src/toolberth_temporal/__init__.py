@@ -1,0 +1,34 @@
+"""Sessions' work on a Temporal task queue: the dispatcher that sends it, and the worker."""
+
+from toolberth import Command, Dispatcher, Runtime, Settings, hookimpl
+
+from ._options import TemporalOptions
+
+__all__ = ["TemporalOptions", "run_worker"]
+
+
+async def run_worker(runtime: Runtime) -> None:
+    """Work for an open runtime that has a `temporal` section. Cancel this to drain and stop."""
+    from ._worker import run
+
+    await run(runtime)
+
+
+@hookimpl
+def toolberth_options() -> dict[str, type[Settings]]:
+    return {"temporal": TemporalOptions}
+
+
+@hookimpl
+def toolberth_dispatcher(runtime: Runtime) -> Dispatcher | None:
+    if "temporal" not in runtime.options:
+        return None
+    from ._dispatcher import TemporalDispatcher
+
+    return TemporalDispatcher(runtime)
+
+
+@hookimpl
+def toolberth_commands() -> list[Command]:
+    help = "run sessions from a Temporal task queue"
+    return [Command("temporal-worker", help, f"{__name__}._command:command")]

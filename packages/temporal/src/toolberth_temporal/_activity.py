@@ -1,0 +1,158 @@
+"""One piece of work on a worker: own the session, do the work, and give the session up."""
+
+import asyncio
+import logging
+from base64 import b64decode
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pydantic_core import from_json
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from toolberth import (
+    EnvironmentInfo,
+    Event,
+    JournalError,
+    Media,
+    Runtime,
+    Session,
+    SessionBusy,
+    SessionNotFound,
+    ToolberthError,
+    Turn,
+)
+
+from ._work import Outcome, Work
+from ._workflow import ACTIVITY
+
+log = logging.getLogger("toolberth")
+
+OWNER_PATIENCE_SECONDS = 60
+"""How long one attempt waits for the last owner's lease to run out."""
+
+
+class Activities:
+    def __init__(self, runtime: Runtime, max_sessions: int) -> None:
+        self._runtime, self._slots = runtime, asyncio.Semaphore(max_sessions)
+
+    @activity.defn(name=ACTIVITY)
+    async def work(self, work: Work) -> Outcome:
+        try:
+            with _heartbeats(work.heartbeat_timeout / 4):
+                async with self._slots:
+                    return await self._attempt(work)
+        except (JournalError, SessionBusy) as error:
+            raise _again(work, str(error)) from None
+        except ToolberthError as error:
+            retried = activity.info().attempt > 1
+            if retried and work.action == "delete" and isinstance(error, SessionNotFound):
+                return Outcome()
+            log.warning("Cannot %s in session %s: %s", work.action, work.session, error)
+            return Outcome(error=type(error).__name__, message=str(error))
+
+    async def _attempt(self, work: Work) -> Outcome:
+        runtime, id = self._runtime, work.session
+        if activity.is_worker_shutdown():
+            raise _again(work, "The worker is draining.")
+        # Before owning it, because opening a session settles its open calls, from here or not.
+        if await runtime.journal.read(id, 0, 1, "environment.started"):
+            view = await runtime.open_session(id, readonly=True)
+            if machine := self._machine_needed(view, work):
+                return Outcome(machine=machine)
+        if work.action == "delete":
+            await runtime.delete_session(id, wait=OWNER_PATIENCE_SECONDS)
+            return Outcome()
+        session = await runtime.open_session(id, wait=OWNER_PATIENCE_SECONDS)
+        try:
+            if machine := self._machine_needed(session, work):
+                return Outcome(machine=machine)
+            for each in self._elsewhere(session):
+                reason = (
+                    f"No worker ran on its machine, {each.machine}, for {work.machine_wait:g} s."
+                )
+                await session.environments.abandon(each.ref, reason)
+            outcome = await self._perform_until_stopped(session, work)
+            await session.close()
+            return outcome
+        finally:
+            await session.close(suspend=True)
+
+    def _elsewhere(self, session: Session) -> list[EnvironmentInfo]:
+        here = (None, self._runtime.machine)
+        return [each for each in session.environments.list() if each.machine not in here]
+
+    def _machine_needed(self, session: Session, work: Work) -> str | None:
+        machines = (each.machine for each in self._elsewhere(session))
+        return next((machine for machine in machines if machine not in work.gone), None)
+
+    async def _perform_until_stopped(self, session: Session, work: Work) -> Outcome:
+        draining = asyncio.create_task(activity.wait_for_worker_shutdown())
+        between_steps: asyncio.Future[None] = asyncio.Future()
+
+        def watch(event: Event) -> None:
+            self._runtime.journal.broadcast(event)
+            if draining.done() and _begins_a_step(event, session) and not between_steps.done():
+                between_steps.set_result(None)
+
+        performing = asyncio.create_task(_perform(session, work))
+        try:
+            with session.watch(watch):
+                either: list[asyncio.Future[Any]] = [performing, between_steps]
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if performing.done():
+                return performing.result()
+            raise _again(work, "The worker is draining.")
+        finally:
+            draining.cancel()
+            if not performing.done():
+                # Cancelling it would interrupt the turn, which the next worker is to go on with.
+                await asyncio.gather(
+                    session.close(suspend=True), performing, return_exceptions=True
+                )
+
+
+async def _perform(session: Session, work: Work) -> Outcome:
+    request = from_json(work.request)
+    match work.action:
+        case "send":
+            files = [Media.of(b64decode(data), *rest) for data, *rest in request.pop("attachments")]
+            return _of_turn(await session.send(**request, attachments=files))
+        case "call":
+            result = await session.call(**request)
+            refusal = None if result.call_seq else result.model_dump_json()
+            return Outcome(call_seq=result.call_seq, refusal=refusal)
+        case "resume":
+            return _of_turn(await session.resume())
+        case _:
+            await session.end()
+            return Outcome()
+
+
+def _of_turn(turn: Turn | None) -> Outcome:
+    return Outcome(turn=turn.number, waiting=turn.status == "waiting") if turn else Outcome()
+
+
+def _begins_a_step(event: Event, session: Session) -> bool:
+    """All calls of the last step have their results, so leaving now makes none `unknown`."""
+    ours = event.kind == "model.started" and event.session == session.id
+    return ours and event.data["purpose"] == "step"
+
+
+def _again(work: Work, why: str) -> ApplicationError:
+    log.info("Session %s goes back to the queue. %s", work.session, why)
+    return ApplicationError(why, category=ApplicationErrorCategory.BENIGN)
+
+
+@contextmanager
+def _heartbeats(seconds: float) -> Iterator[None]:
+    async def beat() -> None:
+        while True:
+            await asyncio.sleep(seconds)
+            activity.heartbeat()
+
+    beating = asyncio.create_task(beat())
+    try:
+        yield
+    finally:
+        beating.cancel()

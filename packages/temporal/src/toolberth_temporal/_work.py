@@ -1,0 +1,41 @@
+"""What travels through Temporal. Workflows outlast a deployment, so only add fields."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Action = Literal["send", "call", "resume", "end", "delete"]
+
+MAX_BYTES = 1_500_000
+"""Of one request. Temporal takes 2 MB."""
+
+
+@dataclass
+class Work:
+    session: str
+    action: Action
+    request: str
+    """The action's arguments, as JSON."""
+    heartbeat_timeout: float
+    machine_wait: float
+    gone: list[str] = field(default_factory=list)
+    """Machines that were waited for in vain."""
+
+
+@dataclass
+class Outcome:
+    """Answers and output stay in the journal; this says where to read them."""
+
+    turn: int | None = None
+    waiting: bool = False
+    call_seq: int | None = None
+    refusal: str | None = None
+    """The result, as JSON, of a call that never started."""
+    error: str | None = None
+    """The name of the exception that the caller gets."""
+    message: str = ""
+    machine: str | None = None
+    """Nothing was done, because only this machine can do it."""
+
+
+def machine_queue(queue: str, machine: str) -> str:
+    return f"{queue}@{machine}"

@@ -1,0 +1,58 @@
+"""A worker process: it takes work from the common queue, and from its own machine's."""
+
+import asyncio
+import logging
+from datetime import timedelta
+from typing import Any
+
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from toolberth import Runtime, ToolberthError
+
+from ._activity import Activities
+from ._connection import connect, options_of, queue_of
+from ._work import machine_queue
+from ._workflow import SessionWorkflow
+
+log = logging.getLogger("toolberth")
+
+MACHINE_BACKLOG = 100_000
+"""A machine takes its own work at once and lets it wait here: a busy one must not look gone."""
+
+
+async def run(runtime: Runtime) -> None:
+    options, queue, client = options_of(runtime), queue_of(runtime), await connect(runtime)
+    common: dict[str, Any] = {
+        "activities": [Activities(runtime, options.max_sessions).work],
+        "graceful_shutdown_timeout": timedelta(seconds=options.drain),
+        "max_heartbeat_throttle_interval": timedelta(seconds=options.heartbeat_timeout / 4),
+    }
+    workers = [
+        Worker(
+            client,
+            task_queue=queue,
+            workflows=[SessionWorkflow],
+            # The workflow is ours and has no state outside itself; a sandbox would only slow it.
+            workflow_runner=UnsandboxedWorkflowRunner(),
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
+            max_concurrent_activities=options.max_sessions,
+            **common,
+        ),
+        Worker(
+            client,
+            task_queue=machine_queue(queue, runtime.machine),
+            max_concurrent_activities=MACHINE_BACKLOG,
+            **common,
+        ),
+    ]
+    running = [asyncio.create_task(worker.run()) for worker in workers]
+    log.info("Working on the task queue %s, as the machine %s.", queue, runtime.machine)
+    try:
+        for stopped in (await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))[0]:
+            raise ToolberthError(f"Temporal stopped the worker: {stopped.exception()}")
+    finally:
+        log.info("Draining.")
+        alive = [worker for worker, task in zip(workers, running, strict=True) if not task.done()]
+        stopping = [asyncio.create_task(worker.shutdown()) for worker in alive]
+        await asyncio.gather(*running, return_exceptions=True)
+        for task in stopping:  # That of a worker which failed to start would wait for ever.
+            task.cancel()

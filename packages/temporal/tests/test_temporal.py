@@ -1,0 +1,188 @@
+"""Runtimes in one process stand for servers and workers; the cluster journey uses real ones."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+from toolberth import (
+    ConfigError,
+    Context,
+    Media,
+    Result,
+    SessionClosed,
+    SessionNotFound,
+    ToolberthError,
+    tool,
+)
+from toolberth_env_host import Host
+from toolberth_temporal import run_worker
+from toolberth_testing import ScriptedModel, until
+from toolberth_testing.servers import PostgresServer, TemporalServer, free_port
+
+pytestmark = pytest.mark.slow
+
+PICTURE = Media.of(b"\x89PNG picture", "image/png")
+
+
+@tool
+async def act(ctx: Context):
+    """An effect that cannot be recovered, and that waits for the test."""
+    ctx.deps.effects.append(ctx.deps.machine)
+    ctx.progress("acting")
+    await ctx.deps.gate.wait()
+    return "acted"
+
+
+@tool
+async def large():
+    """More than Temporal carries."""
+    return Result(text="large", data=["x" * 3_000_000], media=(PICTURE,))
+
+
+async def answer(request):
+    if request.messages[-1].role == "user":
+        return ("act", {}) if request.messages[-1].text == "Act." else request.messages[-1].text
+    await asyncio.sleep(0.2)  # Like a real model, it does not answer at once.
+    return "Done."
+
+
+@pytest.fixture(scope="module")
+def servers():
+    with PostgresServer() as postgres, TemporalServer() as temporal:
+        yield postgres, temporal
+
+
+@pytest.fixture
+async def cluster(servers, make_runtime, tmp_path):
+    url, effects, gate, workers = servers[0].database(), [], asyncio.Event(), []
+
+    async def node(machine="server", **options):
+        runtime = await make_runtime(
+            journal=url,
+            tools=[act, large],
+            models={"m": ScriptedModel(answer)},
+            environments={"here": Host(root=tmp_path)},
+            deps=SimpleNamespace(machine=machine, effects=effects, gate=gate),
+            options={"temporal": {"address": servers[1].address, **options}},
+        )
+        runtime.machine = machine
+        return runtime
+
+    async def worker(machine, **options):
+        workers.append(asyncio.create_task(run_worker(await node(machine, **options))))
+        return workers[-1]
+
+    async def server(session=None, **options):
+        runtime = await node(**options)
+        if not await runtime.list_sessions():
+            tools = ["act", "large", "bash@here"]
+            await (await runtime.create_session(tools, id="s", model="m", options=session)).close()
+        return runtime
+
+    yield SimpleNamespace(server=server, worker=worker, effects=effects, gate=gate)
+    gate.set()
+    await asyncio.gather(*map(stop, workers))
+
+
+async def stop(worker):
+    worker.cancel()
+    await asyncio.wait([worker])
+    assert worker.cancelled()
+
+
+async def recorded(runtime, kind):
+    return [event.data for event in await runtime.journal.read("s", kind=kind)]
+
+
+async def test_work_waits_for_a_worker_and_keeps_its_order(cluster):
+    server = await cluster.server()
+    dispatcher, prompts = server.dispatcher, [str(number) for number in range(12)]
+    for prompt in prompts:
+        await dispatcher.submit("s", prompt, key=prompt, attachments=[PICTURE])
+    await cluster.worker("a")
+    await cluster.worker("b")
+    again = await dispatcher.send("s", "3", key="3")
+    assert (again.number, again.status, again.text) == (4, "ok", "3")
+    assert [turn["text"] for turn in await recorded(server, "turn.finished")] == prompts
+    assert await server.journal.blob(PICTURE.blob) == PICTURE.content
+
+    result = await dispatcher.call("s", "large")
+    assert (result.data, result.media[0].content) == (["x" * 3_000_000], PICTURE.content)
+    assert (await dispatcher.call("s", "absent")).error.code == "not_found"
+    assert await dispatcher.resume("s") is None
+    with pytest.raises(ConfigError, match=r"1\.5 MB"):
+        await dispatcher.submit("s", "x" * 2_000_000)
+    await dispatcher.end("s")
+    with pytest.raises(SessionClosed):
+        await dispatcher.submit("s", "More.")
+    await dispatcher.delete("s")
+    with pytest.raises(SessionNotFound):
+        await dispatcher.send("s", "More.")
+
+
+async def test_another_server_approves_watches_and_interrupts(cluster):
+    one = await cluster.server({"permissions": {"act": "ask"}})
+    two, live = await cluster.server(), []
+    await cluster.worker("a")
+    assert (await one.dispatcher.send("s", "Act.")).status == "waiting"
+    with two.journal.watch("s", live.append):
+        await (await two.open_session("s", readonly=True)).approve()
+        resuming = asyncio.create_task(one.dispatcher.resume("s"))
+        await until(lambda: any(event.data.get("text") == "acting" for event in live))
+    await (await two.open_session("s", readonly=True)).interrupt()
+    assert (await resuming).status == "cancelled"
+
+
+async def test_ending_stops_a_running_turn(cluster):
+    server = await cluster.server()
+    await cluster.worker("a")
+    await server.dispatcher.submit("s", "Act.")
+    await until(lambda: cluster.effects)
+    await server.dispatcher.end("s")
+    assert [turn["status"] for turn in await recorded(server, "turn.finished")] == ["cancelled"]
+
+
+@pytest.mark.parametrize(("drain", "status"), [(60, "ok"), (0, "unknown")])
+async def test_a_draining_worker_hands_its_turn_on(cluster, caplog, drain, status):
+    caplog.set_level("INFO", "toolberth")
+    server, first = await cluster.server(), await cluster.worker("a", drain=drain)
+    sending = asyncio.create_task(server.dispatcher.send("s", "Act."))
+    await until(lambda: cluster.effects)
+    stopping = asyncio.create_task(stop(first))
+    if drain:
+        await until(lambda: "Draining" in caplog.text)
+        cluster.gate.set()
+    await stopping
+    assert await recorded(server, "turn.finished") == []
+    await cluster.worker("b")
+    assert (await sending).text == "Done."
+    assert [call["status"] for call in await recorded(server, "tool.finished")] == [status]
+    assert cluster.effects == ["a"]
+
+
+async def test_a_session_goes_back_to_its_machine_or_reports_it_lost(cluster):
+    server, home = await cluster.server(machine_wait=2), await cluster.worker("home")
+    cluster.gate.set()
+    assert (await server.dispatcher.call("s", "bash", {"command": "true"})).status == "ok"
+    await cluster.worker("away")
+    for _ in range(6):
+        await server.dispatcher.call("s", "act")
+    assert cluster.effects == ["home"] * 6
+    async with await server.open_session("s") as here:
+        refused = await here.call("bash", {"command": "true"})
+        assert "is on the machine home" in refused.text
+
+    await stop(home)
+    lost = await server.dispatcher.call("s", "bash", {"command": "true"})
+    assert lost.error.code == "environment_lost"
+    assert (await server.dispatcher.send("s", "Act.")).text == "Done."
+    assert cluster.effects[-1] == "away"
+
+
+async def test_a_worker_says_what_it_lacks(cluster, make_runtime):
+    with pytest.raises(ConfigError, match=r"needs a \[temporal\] section"):
+        await run_worker(await make_runtime())
+    with pytest.raises(ToolberthError, match="Cannot reach Temporal"):
+        await run_worker(await cluster.server(address=f"127.0.0.1:{free_port()}"))
+    with pytest.raises(ToolberthError, match="elsewhere"):
+        await run_worker(await cluster.server(namespace="elsewhere"))
