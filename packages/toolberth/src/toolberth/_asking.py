@@ -118,8 +118,8 @@ class Asking:
                 data["tools"] = described
         if messages is state.transcript:
             return data | {"keep": len(messages)}, {}
-        keep = _shared_prefix(messages, state.transcript)
-        if (previous := _shared_prefix(messages, last.messages)) >= keep:
+        keep = shared_prefix(messages, state.transcript)
+        if (previous := shared_prefix(messages, last.messages)) >= keep:
             data["base"], keep = "previous", previous
         added = list(messages[keep:])
         return data | {"keep": keep, "added": added}, _blobs(added)
@@ -204,7 +204,7 @@ def _as_model_error(error: Exception) -> ModelError:
     return ModelError("model_error", f"{type(error).__name__}: {error}")
 
 
-def _shared_prefix(new: Sequence[Message], old: Sequence[Message]) -> int:
+def shared_prefix(new: Sequence[Message], old: Sequence[Message]) -> int:
     pairs = enumerate(zip(new, old, strict=False))
     return next((i for i, (a, b) in pairs if a is not b and a != b), min(len(new), len(old)))
 

@@ -26,6 +26,7 @@ class Berths:
     def __init__(self, owner: Owner, given: Mapping[str, Environment]) -> None:
         self._owner = owner
         self.settings = dict(given)
+        self._forked: dict[str, Environment] = {}
         self._instances: dict[str, Instance] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._starting: dict[str, asyncio.Task[Instance]] = {}
@@ -41,13 +42,17 @@ class Berths:
             runtime, record = self._owner.runtime, self.records[name]
             registered = runtime.environments.get(record.registered or "")
             try:
-                if registered is None or registered.kind != record.kind:
+                if not (registered or record.kind):
+                    raise ConfigError(f'An imported session needs "{name}" to be registered here.')
+                if registered is None or record.kind not in ("", registered.kind):
                     kind = runtime.plugins.environments.need(record.kind)
                     registered = parse(kind, record.settings, f'Environment "{name}"')
             except ConfigError as error:
                 raise ToolError("environment_unavailable", str(error)) from None
             self.settings[name] = registered
-        return self.settings[name]
+        if name in self.records and self.records[name].forked and name not in self._forked:
+            self._forked[name] = self.settings[name].forked(Berth(self._owner, name))
+        return self._forked.get(name) or self.settings[name]
 
     def has_receipts(self, name: str) -> bool:
         try:
@@ -87,7 +92,10 @@ class Berths:
             turn = self._owner.state.turn
             if turn and name not in self._in_turn:
                 await instance.turn_started(turn.number)
-                self._in_turn.add(name)
+                if self._owner.state.turn is turn:
+                    self._in_turn.add(name)
+                else:  # It was interrupted meanwhile.
+                    await instance.turn_finished(turn.number)
             return instance
 
     async def _start(self, name: str, explicit: bool) -> Instance:
@@ -111,6 +119,11 @@ class Berths:
         try:
             await recorder.commit("environment.starting", named)
             instance = await environment.start(Berth(self._owner, name))
+            if record.inherits and not record.existing:
+                async with contextlib.AsyncExitStack() as unless_done:
+                    unless_done.push_async_callback(instance.close)
+                    await instance.inherit()
+                    unless_done.pop_all()
         except asyncio.CancelledError:
             if not recorder.failure:
                 recorder.stage("environment.failed", named | {"reason": "The session closed."})

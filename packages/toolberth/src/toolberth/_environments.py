@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -10,7 +10,7 @@ from ._context import Capability, Context
 from ._errors import ConfigError
 from ._records import Settings
 from ._resources import Resources
-from ._results import Result
+from ._results import Event, Result
 from ._tools import Tool, ToolDefinition
 
 if TYPE_CHECKING:
@@ -89,6 +89,14 @@ class Environment(Settings):
     async def remove(self, berth: Berth) -> None:
         """Remove whatever exists of `berth.resource`. It may be called again after a crash."""
 
+    def forked(self, berth: Berth) -> Environment:
+        """The settings for a fork's own instance, which must share no host folder with this one."""
+        return self
+
+    async def bequeath(self, berth: Berth, seq: int) -> Sequence[Event] | None:
+        """What a fork at `seq` needs besides the events up to there. None: it starts afresh."""
+        return None
+
     def workspace(self, call: DirectCall) -> Any:
         """The object behind `session.workspace(name)`.
 
@@ -104,6 +112,9 @@ class Instance:
         """The capability for one call. By default it is the instance itself."""
         assert isinstance(self, need)
         return self
+
+    async def inherit(self) -> None:
+        """Awaited when a fork's instance is first started, to take on what was bequeathed."""
 
     async def turn_started(self, number: int) -> None:
         """Awaited before a turn first uses this instance."""
@@ -168,6 +179,11 @@ class Berth:
         return self._owner.state.plan.metadata
 
     @property
+    def options(self) -> Mapping[str, Any]:
+        """The validated sections: the session's own, or else the runtime's."""
+        return {**self._owner.runtime.options, **self._owner.options}
+
+    @property
     def token(self) -> int:
         """The fencing token: a later owner of the session never has a lower one."""
         return self._owner.recorder.token
@@ -211,6 +227,15 @@ class Berth:
         """Commit `environment.<verb>`, such as `restarted`. Blobs are keyed by their SHA-256."""
         event = {**data, "environment": self.name}
         await self._owner.recorder.commit(f"environment.{verb}", event, blobs)
+
+    def events(self, after: int = 0, kind: str = "") -> AsyncIterator[Event]:
+        """The session's committed events, with those of its other environments."""
+        return self._owner.session.events(after, kind=kind)
+
+    async def instance(self) -> Instance:
+        """The running instance, started if need be. Not for use within `start`."""
+        self._owner.check_open()
+        return await self._owner.berths.instance(self.name)
 
     async def blob(self, hash: str) -> bytes:
         return await self._owner.runtime.journal.blob(hash)

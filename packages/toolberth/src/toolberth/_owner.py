@@ -263,9 +263,9 @@ class Owner:
             await self.recorder.commit("session.ended", {})
 
 
-async def fold(runtime: Runtime, id: str) -> State:
+async def fold(runtime: Runtime, id: str, until: int = 2**32) -> State:
     state = State(Plan(uid=""))
-    while events := await runtime.journal.read(id, state.seq):
+    while events := await runtime.journal.read(id, state.seq, min(1000, until - state.seq)):
         for event in events:
             try:
                 if event.seq != state.seq + 1:

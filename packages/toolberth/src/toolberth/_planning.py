@@ -132,6 +132,12 @@ def choose(owner: Owner, model: str | Model | None, loop: str | Loop | None) -> 
     return chosen
 
 
+def checked_id(id: str | None) -> str:
+    if id is not None and not re.fullmatch(r"\w[\w.:@-]{0,127}", id):
+        raise ConfigError(f"{id!r} cannot be an id. Use up to 128 letters, digits and _.:@-")
+    return id or secrets.token_hex(6)
+
+
 def check_environments(environments: Mapping[str, Environment]) -> dict[str, Environment]:
     for name, environment in environments.items():
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,40}", name):

@@ -6,14 +6,12 @@ import asyncio
 import logging
 import math
 import os
-import re
 import socket
 import time
 from collections import ChainMap
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
-from secrets import token_hex
 from typing import Any, Self, Unpack
 
 from ._config import FILE_NAME, find_config, read_config, user_folder
@@ -26,7 +24,7 @@ from ._loops import Loop
 from ._models import Model
 from ._owner import Owner, fold
 from ._placing import Wish
-from ._planning import SessionOptions, check_environments, choose, plan_session
+from ._planning import SessionOptions, check_environments, checked_id, choose, plan_session
 from ._plugins import Plugins
 from ._records import parse, plain
 from ._resources import Resources
@@ -158,9 +156,7 @@ class Runtime:
         **options: Unpack[SessionOptions],
     ) -> Session:
         """Commit a new session. No environment starts until a tool uses it."""
-        if id is not None and not re.fullmatch(r"\w[\w.:@-]{0,127}", id):
-            raise ConfigError(f"{id!r} cannot be an id. Use up to 128 letters, digits and _.:@-")
-        return await self._create(id or token_hex(6), None, {"tools": tools, **options})
+        return await self._create(checked_id(id), None, {"tools": tools, **options})
 
     async def check_session(
         self, tools: Iterable[Wish] | None = None, **options: Unpack[SessionOptions]

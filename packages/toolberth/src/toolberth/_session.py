@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from pydantic import BaseModel
 
+from ._branching import ForkOptions, fork, rewind_transcript
 from ._control import Environments
 from ._errors import ConfigError, ToolError, suggest
 from ._messages import Media, Message
@@ -306,6 +307,14 @@ class Session:
                     blob = event.data.get("output_blob")
                     return (await journal.blob(blob)).decode() if blob else str(event.data["text"])
         raise ToolError("not_found", f"No finished call has the call_seq {call_seq}.")
+
+    async def fork(self, turn: int | None = None, **options: Unpack[ForkOptions]) -> Session:
+        """A new session that starts where a turn ended, by default the last, with its own files."""
+        return await fork(self._owner, turn, options)
+
+    async def rewind_transcript(self, seq: int) -> None:
+        """Put the conversation back as it was at an event. `toolberth_history` adds the files."""
+        await rewind_transcript(self._owner, seq)
 
     async def close(self, *, suspend: bool = False) -> None:
         """Give up ownership and detach the environments, which keep their files.

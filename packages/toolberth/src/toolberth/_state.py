@@ -62,6 +62,9 @@ class EnvironmentRecord:
     """The name under which the operator registered it, if they did."""
     template: bool = False
     generation: int = 1
+    forked: bool = False
+    """It belongs to a fork or an import, and so shares no folder with what its settings name."""
+    inherits: bool = False
     status: str = "new"
     resource: str | None = None
     existing: bool = False
@@ -154,6 +157,24 @@ class State:
     def on_session_created(self, data: Data, event: Event) -> None:
         self.plan = Plan.model_validate(data)
         self.environments = {n: EnvironmentRecord(**e) for n, e in data["environments"].items()}
+
+    def on_session_forked(self, data: Data, event: Event) -> None:
+        """The conversation carries over. Nothing that was under way, or that exists outside, does."""
+        self.on_session_created(data, event)
+        if self.turn:
+            self.turn_ends[self.turn.ticket] = event.seq
+        if self.asked:
+            self.transcript.pop()
+        self.turn, self.wake, self.children = None, False, data.get("children", [])
+        self.queued, self.tickets, self.approvals, self.asked, self.answers = {}, {}, {}, {}, {}
+        self.calls, self.open_keys, self.open_requests = {}, {}, {}
+
+    on_session_imported = on_session_forked
+
+    def on_session_rewound(self, data: Data, event: Event) -> None:
+        self.transcript[data["keep"] :] = map(Message.model_validate, data["added"])
+        self.memory, self.context_tokens = dict(data["memory"]), data["context_tokens"]
+        self.notes, self.wake = [], False
 
     def on_session_configured(self, data: Data, event: Event) -> None:
         self.plan = self.plan.model_copy(update=data)
@@ -318,7 +339,7 @@ class State:
     def on_environment_reset(self, data: Data, event: Event) -> None:
         old = self.environments[data["environment"]]
         self.environments[data["environment"]] = EnvironmentRecord(
-            old.kind, old.settings, old.registered, old.template, old.generation + 1
+            old.kind, old.settings, old.registered, old.template, old.generation + 1, old.forked
         )
 
 
