@@ -1,0 +1,120 @@
+"""Reading a session from a file that nobody vouches for.
+
+Its events are kept as history. One more, `session.imported`, then replaces the whole plan with one
+that only chooses among what is registered here, and drops all that was under way.
+"""
+
+import asyncio
+import os
+import re
+import secrets
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_json
+from toolberth import ConfigError, Entry, JournalError, Runtime, Writer
+
+from ._format import ID, Archive, Happened, read
+
+Data = dict[str, Any]
+
+PLANS = ("session.created", "session.forked", "session.imported")
+MAX_GENERATIONS = 9
+
+
+async def import_session(
+    runtime: Runtime, path: str | os.PathLike[str], *, id: str | None = None
+) -> str:
+    """Add the file's session to the journal, under its own id or this one, and give the id."""
+    archive = await asyncio.to_thread(read, Path(path))
+    id = archive.session if id is None else id
+    if len(id) > 128 or not re.fullmatch(ID, id):
+        raise ConfigError(f"{id!r} cannot be an id. Use up to 128 letters, digits and _.:@-")
+    try:
+        family = list(_family(runtime, archive, archive.session, id, ()))
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise ConfigError(f"Cannot import {path}: its events are damaged ({error!r}).") from None
+    writers: list[Writer] = []
+    try:
+        for name, parent, entries in family:
+            writers.append(await runtime.journal.create(name, entries, metadata={}, parent=parent))
+            try:
+                await runtime.open_session(name, readonly=True)
+            except (JournalError, AttributeError) as error:
+                raise ConfigError(f"Cannot import {path}: {error}") from None
+    except BaseException:
+        for writer in writers:
+            await writer.delete()
+        raise
+    finally:
+        for writer in writers:
+            await writer.release()
+    return id
+
+
+def _family(
+    runtime: Runtime, archive: Archive, old: str, id: str, ancestors: tuple[str, ...]
+) -> Iterator[tuple[str, str | None, list[Entry]]]:
+    events, parent = archive.events.pop(old), ancestors[-1] if ancestors else None
+    if len(ancestors) > MAX_GENERATIONS or events[0].kind != "session.created":
+        raise ValueError(f"no session could have the history of {old}")
+    children: dict[str, str] = {}
+    entries = []
+    for event in events:
+        data = event.data
+        if event.kind == "session.spawned":
+            # Deleting a session deletes its children, so a file must not choose their ids.
+            call, number = map(int, data["child"].rpartition(".")[2].split("-"))
+            data = data | {"child": f"{id}.{call}-{number}"}
+            if event.data["child"] in archive.events:
+                children[event.data["child"]] = data["child"]
+        elif event.kind.startswith("environment."):
+            # Every `gc` of the journal reads these.
+            _text(data["environment"])
+            _text(data["resource"] if event.kind == "environment.starting" else "")
+        blobs = {hash: archive.blobs[hash] for hash in event.blobs}
+        entries.append(Entry(event.seq, event.time, event.kind, to_json(data), blobs))
+    plan = _plan(runtime, events) | {"parent": parent, "children": list(children.values())}
+    status = "ended" if any(event.kind == "session.ended" for event in events) else "idle"
+    last = Entry(len(events) + 1, time.time(), "session.imported", to_json(plan), None, status)
+    yield id, parent, [*entries, last]
+    for child, renamed in children.items():
+        yield from _family(runtime, archive, child, renamed, (*ancestors, id))
+
+
+def _plan(runtime: Runtime, events: list[Happened]) -> Data:
+    recorded: Data = {}
+    for event in events:
+        if event.kind in (*PLANS, "session.configured"):
+            recorded |= event.data
+    with_files = {e.data["environment"] for e in events if e.kind == "environment.checkpoint"}
+    # A record without a kind is served only by the environment registered under its name.
+    unbound = {"kind": "", "settings": {}, "forked": True}
+    environments = {
+        name: unbound | {"registered": name, "inherits": name in with_files}
+        for name, record in recorded["environments"].items()
+        if not record.get("template")
+    }
+    placements = [
+        {key: placement[key] for key in ("name", "tool", "environment", "hidden")}
+        for placement in recorded["placements"]
+        if not placement["definition"]
+        and (recorded["parent"] or placement["environment"] in (None, *environments))
+    ]
+    defaults = runtime.defaults
+    return {
+        "uid": secrets.token_hex(10),
+        "model": recorded["model"] if recorded["model"] in runtime.model_names else defaults.model,
+        "loop": defaults.loop or "native",
+        "limits": defaults.limits or {},
+        "instructions": recorded["instructions"],
+        "placements": placements,
+        "environments": environments,
+    }
+
+
+def _text(value: object) -> None:
+    if not isinstance(value, str):
+        raise TypeError(f"a {type(value).__name__} is no name")
