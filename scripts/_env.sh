@@ -27,4 +27,5 @@ install_workspace() {
 }
 
 install_workspace
+unset PYTHONDONTWRITEBYTECODE # Or each of the many subprocesses would compile all that it imports.
 export VIRTUAL_ENV=$VENV PATH=$VENV/bin:$PATH

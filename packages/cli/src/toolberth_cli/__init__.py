@@ -1,5 +1,20 @@
 """The `toolberth` command."""
 
-from ._main import main
+import gc
+from collections.abc import Sequence
 
 __all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and give its exit status."""
+    gc.disable()  # Importing makes no garbage, and looking for some takes a tenth of the start.
+    try:
+        from ._main import load_plugins, run_command
+
+        plugins = load_plugins()
+    finally:
+        if argv is None:  # The process is ours, so what is loaded now stays to the end.
+            gc.freeze()
+        gc.enable()
+    return run_command(argv, plugins)

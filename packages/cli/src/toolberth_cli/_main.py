@@ -48,11 +48,14 @@ OWN = [
 EPILOG = "Exit status: 0 done, 1 did not end ok, 2 wrong usage, 3 waiting for an approval."
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if argv is None else argv)
+def load_plugins() -> Plugins:
     logging.basicConfig(format="toolberth: %(message)s", level=logging.WARNING)
+    return Plugins()
+
+
+def run_command(argv: Sequence[str] | None, plugins: Plugins) -> int:
     try:
-        return _dispatch(arguments)
+        return _dispatch(list(sys.argv[1:] if argv is None else argv), plugins)
     except ToolberthError as error:
         say(f"toolberth: {error}")
         mistakes = (ConfigError, SessionNotFound, SessionExists, SessionClosed)
@@ -64,8 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
 
 
-def _dispatch(arguments: list[str]) -> int:
-    plugins = Plugins()
+def _dispatch(arguments: list[str], plugins: Plugins) -> int:
     commands = {command.name: command for command in OWN}
     commands |= {
         name: each for name, each in sorted(plugins.commands.items()) if name not in commands
@@ -79,7 +81,7 @@ def _dispatch(arguments: list[str]) -> int:
     choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     run: Run | None = None
     for name, command in commands.items():
-        own = choices.add_parser(name, help=command.help, description=_sentence(command.help))
+        own = choices.add_parser(name, help=_phrase(command.help), description=command.help)
         if arguments[:1] == [name]:
             own.add_argument("--config", metavar="FILE", help="use this toolberth.toml")
             run = resolve_name(command.target)(own)
@@ -101,8 +103,8 @@ async def _run(run: Run, runtime: Runtime, args: argparse.Namespace) -> int:
         return await run(runtime, args)
 
 
-def _sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+def _phrase(text: str) -> str:
+    return f"{text[:1].lower()}{text[1:].rstrip('.')}"
 
 
 class _Version(argparse.Action):

@@ -1,0 +1,38 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_call:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          # The older Python also tries each package with the oldest dependencies that it allows.
+          - { python: "3.11", resolution: lowest-direct }
+          - { python: "3.13", resolution: highest }
+    # Debian as root, where the test script installs and starts all that it needs.
+    container:
+      image: python:${{ matrix.python }}-bookworm
+      options: --privileged --init --volume /var/lib/toolberth-docker
+    env:
+      TOOLBERTH_PYTHON: ${{ matrix.python }}
+      TOOLBERTH_SMOKE_RESOLUTION: ${{ matrix.resolution }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - run: git config --global --add safe.directory '*'
+      - run: bash .ci/run

@@ -1,0 +1,39 @@
+import asyncio
+import os
+from asyncio.subprocess import PIPE
+
+from toolberth import LocalPath, hookimpl
+from toolberth_workspace import ExecInstance, ExecResult, Scratch, WorkspaceEnvironment
+
+SCRATCH = Scratch("shell")
+
+
+class ShellInstance(ExecInstance):
+    async def exec(self, argv, stdin):
+        process = await asyncio.create_subprocess_exec(
+            *argv, stdin=PIPE, stdout=PIPE, stderr=PIPE, env={"PATH": os.defpath}
+        )
+        stdout, stderr = await process.communicate(stdin)
+        return ExecResult(exit_code=process.returncode, stdout=stdout, stderr=stderr)
+
+
+class Shell(WorkspaceEnvironment):
+    kind = "shell"
+    root: LocalPath
+
+    @property
+    def confined(self):
+        return False
+
+    async def start(self, berth):
+        state = str(SCRATCH.of(berth))  # Any folder there that is outside the workspace.
+        instance = ShellInstance(self, berth, root=str(self.root), state=state, folder=self.root)
+        return await instance.open()
+
+    async def remove(self, berth):
+        await SCRATCH.remove(berth)
+
+
+@hookimpl
+def toolberth_environments():
+    return [Shell]
