@@ -15,7 +15,7 @@ from toolberth import (
     tool,
 )
 from toolberth_env_host import Host
-from toolberth_temporal import run_worker
+from toolberth_temporal import _parcels, run_worker, toolberth_collect
 from toolberth_testing import ScriptedModel, until
 from toolberth_testing.servers import PostgresServer, TemporalServer, free_port
 
@@ -110,8 +110,12 @@ async def test_work_waits_for_a_worker_and_keeps_its_order(cluster):
     assert (result.data, result.media[0].content) == (["x" * 3_000_000], PICTURE.content)
     assert (await dispatcher.call("s", "absent")).error.code == "not_found"
     assert await dispatcher.resume("s") is None
-    with pytest.raises(ConfigError, match=r"1\.5 MB"):
-        await dispatcher.submit("s", "x" * 2_000_000)
+    assert (await dispatcher.send("s", "é" * 3_000_000)).text == "é" * 3_000_000
+    assert len(await server.list_sessions(children=True)) == 1
+    server.secrets.add("key", "sk-123456")
+    assert (await dispatcher.send("s", "sk-123456")).text == "[secret:key]"
+    with pytest.raises(ConfigError, match="registered secret"):
+        await dispatcher.call("s", "bash", {"command": "echo sk-123456"})
     await dispatcher.end("s")
     with pytest.raises(SessionClosed):
         await dispatcher.submit("s", "More.")
@@ -177,6 +181,15 @@ async def test_a_session_goes_back_to_its_machine_or_reports_it_lost(cluster):
     assert lost.error.code == "environment_lost"
     assert (await server.dispatcher.send("s", "Act.")).text == "Done."
     assert cluster.effects[-1] == "away"
+
+
+async def test_gc_removes_only_a_request_that_was_left_long_ago(cluster, monkeypatch):
+    server = await cluster.server()
+    await server.dispatcher.submit("s", "x" * 100_000)
+    assert await toolberth_collect(server, dry_run=False) == []
+    monkeypatch.setattr(_parcels, "KEPT_SECONDS", 0)
+    assert len(await toolberth_collect(server, dry_run=False)) == 1
+    assert [each.id for each in await server.list_sessions(children=True)] == ["s"]
 
 
 async def test_a_worker_says_what_it_lacks(cluster, make_runtime):

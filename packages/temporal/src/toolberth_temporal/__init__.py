@@ -29,6 +29,13 @@ def toolberth_dispatcher(runtime: Runtime) -> Dispatcher | None:
 
 
 @hookimpl
+async def toolberth_collect(runtime: Runtime, dry_run: bool) -> list[str]:
+    from ._parcels import collect
+
+    return await collect(runtime, dry_run)
+
+
+@hookimpl
 def toolberth_commands() -> list[Command]:
     help = "run sessions from a Temporal task queue"
     return [Command("temporal-worker", help, f"{__name__}._command:command")]

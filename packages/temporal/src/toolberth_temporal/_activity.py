@@ -23,8 +23,9 @@ from toolberth import (
     Turn,
 )
 
+from . import _parcels as parcels
 from ._work import Outcome, Work
-from ._workflow import ACTIVITY
+from ._workflow import ACTIVITY, DISCARD
 
 log = logging.getLogger("toolberth")
 
@@ -51,6 +52,10 @@ class Activities:
             log.warning("Cannot %s in session %s: %s", work.action, work.session, error)
             return Outcome(error=type(error).__name__, message=str(error))
 
+    @activity.defn(name=DISCARD)
+    async def discard(self, parcel: str) -> None:
+        await parcels.discard(self._runtime.journal, parcel)
+
     async def _attempt(self, work: Work) -> Outcome:
         runtime, id = self._runtime, work.session
         if activity.is_worker_shutdown():
@@ -63,6 +68,8 @@ class Activities:
         if work.action == "delete":
             await runtime.delete_session(id, wait=OWNER_PATIENCE_SECONDS)
             return Outcome()
+        if work.parcel:
+            work.request = await parcels.fetch(runtime.journal, work.parcel)
         session = await runtime.open_session(id, wait=OWNER_PATIENCE_SECONDS)
         try:
             if machine := self._machine_needed(session, work):

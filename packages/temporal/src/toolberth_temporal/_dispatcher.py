@@ -26,9 +26,13 @@ from toolberth import (
     Turn,
 )
 
+from . import _parcels as parcels
 from ._connection import connect, options_of, queue_of
-from ._work import MAX_BYTES, Action, Outcome, Work
+from ._work import Action, Outcome, Work
 from ._workflow import SessionWorkflow
+
+INLINE_CHARACTERS = 32_000
+MAX_CHARACTERS = 128 * 2**20
 
 
 class TemporalDispatcher(Dispatcher):
@@ -110,11 +114,13 @@ class TemporalDispatcher(Dispatcher):
             raise SessionNotFound(f'No session "{id}".')
         if found[0].status == "ended" and action in ("send", "call"):
             raise SessionClosed(f'Session "{id}" has ended. Its journal can still be read.')
-        [payload] = await (await self._connected()).data_converter.encode([work])
-        if payload.ByteSize() > MAX_BYTES:
-            raise ConfigError(
-                "A request that goes through Temporal is at most 1.5 MB, with its attachments."
-            )
+        if len(encoded) > MAX_CHARACTERS:
+            raise ConfigError("A request is at most 128 MiB, with its attachments.")
+        if any(to_json(each)[1:-1].decode() in encoded for each in self.runtime.secrets.values):
+            raise ConfigError("The request holds a registered secret, and would be stored with it.")
+        await self._connected()
+        if len(encoded) > INLINE_CHARACTERS:
+            work.request, work.parcel = "", await parcels.store(self.runtime.journal, id, encoded)
         if found[0].status == "running" and action in ("end", "delete"):
             await (await self.runtime.open_session(id, readonly=True)).interrupt()
         return work

@@ -5,9 +5,6 @@ from typing import Literal
 
 Action = Literal["send", "call", "resume", "end", "delete"]
 
-MAX_BYTES = 1_500_000
-"""Of one request. Temporal takes 2 MB."""
-
 
 @dataclass
 class Work:
@@ -17,6 +14,8 @@ class Work:
     """The action's arguments, as JSON."""
     heartbeat_timeout: float
     machine_wait: float
+    parcel: str | None = None
+    """Where the journal has a large request, in place of `request`."""
     gone: list[str] = field(default_factory=list)
     """Machines that were waited for in vain."""
 

@@ -21,8 +21,9 @@ MACHINE_BACKLOG = 100_000
 
 async def run(runtime: Runtime) -> None:
     options, queue, client = options_of(runtime), queue_of(runtime), await connect(runtime)
+    activities = Activities(runtime, options.max_sessions)
     common: dict[str, Any] = {
-        "activities": [Activities(runtime, options.max_sessions).work],
+        "activities": [activities.work, activities.discard],
         "graceful_shutdown_timeout": timedelta(seconds=options.drain),
         "max_heartbeat_throttle_interval": timedelta(seconds=options.heartbeat_timeout / 4),
     }

@@ -2,15 +2,18 @@
 
 import asyncio
 from collections import deque
+from contextlib import suppress
 from datetime import timedelta
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, TimeoutError, TimeoutType
 
-from ._work import MAX_BYTES, Outcome, Work, machine_queue
+from ._work import Outcome, Work, machine_queue
 
-ACTIVITY = "toolberth.work"
+ACTIVITY, DISCARD = "toolberth.work", "toolberth.discard"
+CARRIED_CHARACTERS = 300_000
+"""Escaped as JSON, this much stays under the 2 MB that Temporal takes."""
 RETRIES = RetryPolicy(
     initial_interval=timedelta(seconds=0.1),
     maximum_interval=timedelta(seconds=30),
@@ -48,6 +51,8 @@ class SessionWorkflow:
         while self._queue:
             work, done = self._queue.popleft()
             outcome = await _perform(work)
+            if work.parcel:  # Only now, when no further attempt can need it.
+                await _discard(work)
             if done:
                 done.set_result(outcome)
             await workflow.wait_condition(self._has_answered)
@@ -59,7 +64,17 @@ class SessionWorkflow:
 
     def _can_carry_over(self) -> bool:
         size = sum(len(work.request) + 300 for work, _ in self._queue)
-        return workflow.all_handlers_finished() and 0 < size < MAX_BYTES / 2
+        return workflow.all_handlers_finished() and 0 < size < CARRIED_CHARACTERS
+
+
+async def _discard(work: Work) -> None:
+    with suppress(ActivityError):  # Then it is left for `toolberth gc`.
+        await workflow.execute_activity(
+            DISCARD,
+            work.parcel,
+            start_to_close_timeout=timedelta(seconds=work.heartbeat_timeout),
+            retry_policy=RETRIES,
+        )
 
 
 async def _perform(work: Work) -> Outcome:
