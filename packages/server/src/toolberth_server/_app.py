@@ -1,0 +1,142 @@
+"""Putting the application together."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from importlib.metadata import version
+from typing import Any, Literal
+
+from fastapi import APIRouter, FastAPI, Request, Response, Security
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.routing import compile_path
+from toolberth import (
+    ConfigError,
+    Runtime,
+    SessionBusy,
+    SessionClosed,
+    SessionExists,
+    SessionNotFound,
+    ToolberthError,
+)
+
+from . import _actions, _events, _sessions
+from ._folds import Folds
+from ._graphs import start_if_stranded
+from ._guard import Authorize, Guard, bearer, refusal
+from ._settings import settings_of
+from ._viewer import page
+
+STATUSES: dict[type[Exception], int] = {
+    ConfigError: 400,
+    SessionNotFound: 404,
+    SessionBusy: 409,
+    SessionClosed: 409,
+    SessionExists: 409,
+}
+
+
+class Problem(BaseModel):
+    error: str
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+    version: str
+    uptime: str
+
+
+def build(
+    runtime: Runtime,
+    token: str | None,
+    authorize: Authorize | None,
+    hosts: tuple[str, ...],
+    origins: tuple[str, ...],
+) -> FastAPI:
+    if bool(token) == bool(authorize):
+        raise ConfigError("Give the server either a token or an authorize callback.")
+    if token:
+        runtime.secrets.add("TOOLBERTH_TOKEN", token)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            if not runtime.is_open:
+                await stack.enter_async_context(runtime)
+            await resume(runtime)
+            yield
+
+    # FastAPI's documentation pages load their scripts from the network.
+    app = FastAPI(
+        title="Toolberth",
+        version=version("toolberth-server"),
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.runtime, app.state.folds = runtime, Folds(runtime.journal)
+    app.state.stopping, began = asyncio.Event(), time.monotonic()
+
+    @app.get("/health")
+    async def health() -> Health:
+        return Health(status="ok", version=app.version, uptime=f"{time.monotonic() - began:.0f}s")
+
+    @app.get("/", include_in_schema=False)
+    async def viewer() -> Response:
+        return page()
+
+    problem: dict[str, Any] = {"model": Problem, "description": "Refused, with the reason"}
+    guarded = APIRouter(
+        dependencies=[Security(HTTPBearer(auto_error=False))],  # For the schema; `Guard` checks.
+        responses={"4XX": problem, 503: problem},
+    )
+    for module in (_sessions, _events, _actions):
+        guarded.include_router(module.router)
+    app.include_router(guarded)
+    for kind in (HTTPException, RequestValidationError, ToolberthError):
+        app.add_exception_handler(kind, _explain)
+    settings = settings_of(runtime)
+    app.add_middleware(
+        Guard,
+        authorize=authorize or bearer(token or ""),
+        hosts=tuple(each.lower() for each in (*hosts, *settings.hosts)),
+        origins=tuple(each.lower().rstrip("/") for each in (*origins, *settings.origins)),
+        max_bytes=settings.max_request_bytes,
+    )
+    return app
+
+
+async def resume(runtime: Runtime) -> None:
+    folds = Folds(runtime.journal)
+    for info in reversed(await runtime.list_sessions()):
+        # A waiting session may have a decision in its inbox, or other calls under way.
+        if info.status in ("running", "waiting"):
+            await runtime.dispatcher.resume(info.id, wait=False)
+        else:
+            await start_if_stranded(runtime, folds, info)
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10])
+        return refusal(HTTPException(400, "; ".join(problems)))
+    if isinstance(error, HTTPException):
+        if error.status_code == 405 and (methods := _methods(request)):
+            error.headers = {"Allow": ", ".join(methods)}
+        return refusal(error)
+    message = request.app.state.runtime.secrets.mask(str(error))
+    return refusal(HTTPException(STATUSES.get(type(error), 503), message))
+
+
+def _methods(request: Request) -> list[str]:
+    # Starlette names the methods of only the first route that has the path.
+    path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
+    paths = request.app.openapi()["paths"].items()
+    return [
+        m.upper() for each, methods in paths if compile_path(each)[0].match(path) for m in methods
+    ]
