@@ -12,8 +12,6 @@ import pkgutil
 import sys
 from pathlib import Path
 
-from toolberth import Message, Model, ModelResponse, Runtime, Text, tool
-
 NOT_IMPORTED = ("__main__", "_project_runner", "_worker.boot")
 """Programs, which would start running."""
 FILE = {"path": "a.txt"}
@@ -35,11 +33,6 @@ INPUTS = {
     "echo": {"text": "x"},
 }
 """Calls that must succeed, where the tool is installed."""
-
-
-class Greeter(Model):
-    async def answer(self, request):
-        return ModelResponse(message=Message(role="assistant", parts=(Text(text="Hello."),)))
 
 
 def import_all(module):
@@ -64,11 +57,17 @@ def workspace():
 
 
 async def use():
+    from toolberth import Message, Model, ModelResponse, Runtime, Text, tool
+
+    class Greeter(Model):
+        async def answer(self, request):
+            return ModelResponse(message=Message(role="assistant", parts=(Text(text="Hello."),)))
+
     echo, environments = tool(lambda text: text, name="echo"), workspace()
-    async with Runtime(journal="journal.db", tools=[echo], environments=environments) as runtime:
+    async with Runtime(journal="journal.db", tools=[echo]) as runtime:
         plugins = runtime.plugins
         names = [f"{name}@box" if each.needs else name for name, each in runtime.tools.items()]
-        session = await runtime.create_session(names, model=Greeter())
+        session = await runtime.create_session(names, model=Greeter(), environments=environments)
         if environments:
             await session.workspace("box").exec(["git", "init"])
         for name in INPUTS.keys() & runtime.tools.keys():
@@ -94,5 +93,10 @@ if __name__ == "__main__":
     import_all(
         "toolberth" if sys.argv[1] == "toolberth" else f"toolberth_{sys.argv[1]}".replace("-", "_")
     )
-    asyncio.run(use())
+    if sys.argv[1] == "network":  # The one package that stands without the runtime.
+        importlib.import_module("toolberth_network").AddressRules(["127.0.0.1"]).check(
+            "127.0.0.1", 80
+        )
+    else:
+        asyncio.run(use())
     print("Used", sys.argv[1])

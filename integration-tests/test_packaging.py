@@ -74,8 +74,8 @@ def repair(run, tmp_path, environment):
     with ProviderServer(runpy.run_path(ROOT / "examples/repair/demo.py")["SCRIPT"]) as server:
         model = "\n".join(f'{key} = "{value}"' for key, value in server.settings("openai").items())
         (tmp_path / "c.toml").write_text(
-            'model = "m"\ntools = ["bash@box", "read@box", "edit@box"]\npermissions.bash = "allow"\n'
-            f"[models.m]\n{model}\n[environments.box]\n{environment}"
+            'model = "m"\ntools = ["bash@box", "read@box", "edit@box"]\n'
+            f"permissions.bash = 'allow'\n[models.m]\n{model}\n[environments.box]\n{environment}"
         )
         try:
             ran = json.loads(

@@ -225,8 +225,8 @@ async def test_attachments_survive_reopening(start, tmp_path):
     assert [await request.load(p) for p in request.messages[0].parts[1:]] == [b"%PDF", b"i"]
 
 
-async def test_mistakes_in_a_send_raise_and_record_nothing(start, tmp_path):
-    session, _, runtime = await start([])
+async def test_mistakes_in_a_send_raise_and_record_nothing(start, tmp_path, make_runtime):
+    session, _, _ = await start([])
     (tmp_path / "a.zip").write_bytes(b"PK")
     for prompt, attachments in [
         (" ", []),
@@ -236,7 +236,7 @@ async def test_mistakes_in_a_send_raise_and_record_nothing(start, tmp_path):
         with pytest.raises(ConfigError):
             await session.send(prompt, attachments=attachments)
     with pytest.raises(ConfigError, match="has no model"):
-        await (await runtime.create_session(tools=[])).send("Hello?")
+        await (await (await make_runtime()).create_session(tools=[])).send("Hello?")
     assert len([event async for event in session.events()]) == 1
 
 
@@ -325,3 +325,18 @@ async def test_a_follower_sees_every_event_until_the_end(start, make_runtime):
     await session.end()
     await following
     assert seen == [1, 2, 3, 4, 5, 6]
+
+
+async def test_the_only_registered_model_is_the_default(start):
+    _, _, runtime = await start(["Hello."])
+    assert (await (await runtime.create_session(tools=[])).send("Hi.")).text == "Hello."
+
+
+async def test_the_key_of_a_registered_model_is_masked_before_any_turn(make_runtime):
+    class Keyed(ScriptedModel):
+        def secrets(self):
+            return {"KEY": "sk-0123456789"}
+
+    runtime = await make_runtime(models={"a": Keyed([]), "b": ScriptedModel([])})
+    session = await runtime.create_session(tools=[echo], model="b")
+    assert (await session.call("echo", {"text": "sk-0123456789"})).text == "[secret:KEY]"

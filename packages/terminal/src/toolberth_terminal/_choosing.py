@@ -42,6 +42,8 @@ async def choose_session(runtime: Runtime, args: argparse.Namespace) -> Session:
             raise ConfigError("No session was begun in this folder, so there is none to continue.")
         id = max(usable, key=lambda each: each.updated).id
     fallback = os.environ.get("TOOLBERTH_MODEL") or runtime.defaults.model
+    if not fallback and len(runtime.model_names) == 1:
+        [fallback] = runtime.model_names
     if id:
         with contextlib.suppress(SessionNotFound):
             session = await runtime.open_session(

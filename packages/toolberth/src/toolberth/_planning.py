@@ -76,6 +76,8 @@ async def plan_session(
     if parent:
         model = model or vars(parent).get("model") or parent.state.plan.model
         loop = loop or (parent.loop if parent.state.plan.model else None)
+    elif model is None and len(runtime.model_names) == 1:
+        [model] = runtime.model_names
     chosen = choose(owner, model, loop)
     if parent and model is vars(parent).get("model"):
         chosen["model"] = parent.state.plan.model

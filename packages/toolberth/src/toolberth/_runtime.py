@@ -10,7 +10,7 @@ import socket
 import time
 from collections import ChainMap
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -138,6 +138,8 @@ class Runtime:
             life.push_async_callback(self.shared.close)
             life.callback(setattr, self, "_life", None)
             self._life = life
+            for name in self._models:
+                self._mask_keys_of(name)
             for wrapper in self.plugins.hook.toolberth_lifespan(runtime=self):
                 await life.enter_async_context(wrapper)
             life.push_async_callback(self.close_sessions)
@@ -282,6 +284,8 @@ class Runtime:
                 hint = " Install toolberth-journal-postgres." * scheme.startswith("postgres")
                 raise ConfigError(f"No plugin provides a journal for {scheme}:// addresses.{hint}")
             return journal
+        if given == ":memory:":
+            raise ConfigError("A journal is always on disk. Name a file, in a temporary folder.")
         return SQLiteJournal(given or user_folder("XDG_DATA_HOME", ".local/share") / "journal.db")
 
     def _check_open(self) -> None:
@@ -328,20 +332,18 @@ class Runtime:
         try:
             if any(getattr(owner.state.plan, name) != value for name, value in chosen.items()):
                 owner.recorder.stage("session.configured", chosen)
-            self._mask_keys_of(owner)
+            self._mask_keys_of(owner.state.plan.model)
             await owner.recover(enter=enter)
         except BaseException:
             await owner.close("suspend")
             raise
         return owner.session
 
-    def _mask_keys_of(self, owner: Owner) -> None:
-        # Recovered output must be masked too. A model that is missing matters only to a turn.
-        if owner.state.calls:
-            try:
-                owner.model  # noqa: B018
-            except ConfigError as error:
-                log.debug("Session %s opened without its model: %s", owner.id, error)
+    def _mask_keys_of(self, model: str | None) -> None:
+        # Any tool's output can hold a key. A model that is unusable matters only to a turn.
+        if model:
+            with suppress(ConfigError):
+                self.model(model)
 
     async def _acquire(self, id: str, patience: float) -> Writer:
         deadline = time.monotonic() + patience
