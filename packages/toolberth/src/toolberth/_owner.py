@@ -115,14 +115,14 @@ class Owner:
         if self.parent:
             self.parent.children[self.id] = self
             self.recorder.watchers.append(self.parent.recorder.publish)
-        if self.runtime.plugins.watchers:
+        if self.runtime.plugins._watchers:
             self.recorder.watchers.append(self._tell_plugins)
         self.runtime._owners[self.id] = self
         self.recorder.attach(writer)
 
     def _tell_plugins(self, event: Event) -> None:
         if event.seq and event.session == self.id:
-            for watcher in self.runtime.plugins.watchers:
+            for watcher in self.runtime.plugins._watchers:
                 watcher(self.runtime, event)
 
     async def recover(self, *, enter: bool) -> None:

@@ -59,7 +59,7 @@ async def permit(owner: Owner, placed: Placed, started: Data) -> None:
 
 
 def _judge(owner: Owner, placed: Placed, started: Data) -> list[Permit]:
-    judges = owner.runtime.plugins.permits
+    judges = owner.runtime.plugins._permits
     if not judges:
         return []
     name = placed.environment

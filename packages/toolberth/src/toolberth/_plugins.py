@@ -137,11 +137,11 @@ class Plugins:
         return self._collect(self.hook.toolberth_options, "section", "toolberth-", None)
 
     @cached_property
-    def permits(self) -> list[Callable[[Runtime, PermitRequest], Permit | None]]:
+    def _permits(self) -> list[Callable[[Runtime, PermitRequest], Permit | None]]:
         return _direct(self.hook.toolberth_permit)
 
     @cached_property
-    def watchers(self) -> list[Callable[[Runtime, Event], None]]:
+    def _watchers(self) -> list[Callable[[Runtime, Event], None]]:
         return _direct(self.hook.toolberth_event)
 
     def parse_options(
