@@ -16,6 +16,7 @@ from collections import Counter
 import httpx2
 from cluster_rig import TOKEN, Cluster
 from toolberth import Runtime
+from toolberth_testing import until
 
 CONFIG = """
 model = "rig:model"
@@ -24,6 +25,15 @@ environments.box = {{ kind = "docker", image = "{image}", shared = true }}
 environments.here = {{ kind = "host", root = "." }}
 """
 WORKSPACES = {0: ["bash@box"], 1: ["bash@here"]}
+CHAIN = [
+    {
+        "id": f"t{n}",
+        "type": "sleep",
+        "params": {"duration_ms": 200},
+        "depends_on": [f"t{n - 1}"][:n],
+    }
+    for n in range(30)
+]
 
 
 class Journey:
@@ -73,7 +83,8 @@ class Journey:
             turn = {"prompt": self.prompt, "wait": False}
             await self.ask(number + 1, "POST", f"/sessions/{id}/turns", turn, key="work")
         await self.until_all(self.tools, lambda pid: pid is not None)
-        self.say(f"{len(self.tools)} sessions are running")
+        await self.ask(0, "POST", "/tasks", {"tasks": CHAIN})
+        self.say(f"{len(self.tools)} sessions and a task graph are running")
 
         await self.hit_the_busiest(signal.SIGKILL, "killed")
         paused = await self.hit_the_busiest(signal.SIGSTOP, "paused")
@@ -92,7 +103,13 @@ class Journey:
             body = {"prompt": self.prompt}
             turn = await self.ask(number, "POST", f"/sessions/{id}/turns", body, key="work")
             assert (turn["number"], turn["status"], turn["text"]) == (1, "ok", "Done."), turn
-        self.say("every session has finished")
+        await until(self.graph_has_finished, 150)
+        self.say("every session and the graph have finished")
+
+    async def graph_has_finished(self):
+        task = await self.ask(1, "GET", f"/tasks/{CHAIN[-1]['id']}")
+        assert task["status"] in ("pending", "running", "success"), task
+        return task["status"] == "success"
 
     async def check(self, journal):
         outcomes, claims, landed = Counter(), {}, []

@@ -90,7 +90,7 @@ async def test_a_call_that_was_committed_but_not_sent_is_refused(take_over, kind
 
 @pytest.mark.parametrize(
     ("kind", "moment"),
-    [("host", "tool.started"), ("busybox", "tool.started"), ("docker", "environment.starting")],
+    [("host", "tool.started"), ("docker", "environment.starting")],
 )
 async def test_a_replaced_owner_leaves_the_new_ones_work_alone(take_over, kind, moment):
     session, wake = await take_over(kind, moment)

@@ -15,7 +15,7 @@ from toolberth import (
     tool,
 )
 from toolberth_env_host import Host
-from toolberth_temporal import _parcels, run_worker, toolberth_collect
+from toolberth_temporal import _parcels, run_worker, toolberth_checks, toolberth_collect
 from toolberth_testing import ScriptedModel, until
 from toolberth_testing.servers import PostgresServer, TemporalServer, free_port
 
@@ -195,7 +195,10 @@ async def test_gc_removes_only_a_request_that_was_left_long_ago(cluster, monkeyp
 async def test_a_worker_says_what_it_lacks(cluster, make_runtime):
     with pytest.raises(ConfigError, match=r"needs a \[temporal\] section"):
         await run_worker(await make_runtime())
+    cut_off = await cluster.server(address=f"127.0.0.1:{free_port()}")
     with pytest.raises(ToolberthError, match="Cannot reach Temporal"):
-        await run_worker(await cluster.server(address=f"127.0.0.1:{free_port()}"))
+        await run_worker(cut_off)
+    checks = [*await toolberth_checks(cut_off), *await toolberth_checks(await cluster.server())]
+    assert [check.ok for check in checks] == [False, True]
     with pytest.raises(ToolberthError, match="elsewhere"):
         await run_worker(await cluster.server(namespace="elsewhere"))

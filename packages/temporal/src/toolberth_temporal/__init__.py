@@ -1,6 +1,6 @@
 """Sessions' work on a Temporal task queue: the dispatcher that sends it, and the worker."""
 
-from toolberth import Command, Dispatcher, Runtime, Settings, hookimpl
+from toolberth import Check, Command, Dispatcher, Runtime, Settings, ToolberthError, hookimpl
 
 from ._options import TemporalOptions
 
@@ -26,6 +26,19 @@ def toolberth_dispatcher(runtime: Runtime) -> Dispatcher | None:
     from ._dispatcher import TemporalDispatcher
 
     return TemporalDispatcher(runtime)
+
+
+@hookimpl
+async def toolberth_checks(runtime: Runtime) -> list[Check]:
+    if "temporal" not in runtime.options:
+        return []
+    from ._connection import connect
+
+    try:
+        await connect(runtime)
+    except ToolberthError as error:
+        return [Check("temporal", False, str(error))]
+    return [Check("temporal", True, runtime.options["temporal"].address)]
 
 
 @hookimpl

@@ -5,7 +5,7 @@ import logging
 from datetime import timedelta
 from typing import Any
 
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 from toolberth import Runtime, ToolberthError
 
 from ._activity import Activities
@@ -24,6 +24,8 @@ async def run(runtime: Runtime) -> None:
     activities = Activities(runtime, options.max_sessions)
     common: dict[str, Any] = {
         "activities": [activities.work, activities.discard],
+        # Each open poll of a paused worker swallows one attempt, for a whole heartbeat timeout.
+        "activity_task_poller_behavior": PollerBehaviorSimpleMaximum(2),
         "graceful_shutdown_timeout": timedelta(seconds=options.drain),
         "max_heartbeat_throttle_interval": timedelta(seconds=options.heartbeat_timeout / 4),
     }
