@@ -1,23 +1,21 @@
 """Workspace tools in a bubblewrap sandbox around a host folder. It needs no daemon."""
 
-from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 from toolberth import Berth, Check, Instance, LocalPath, Runtime, hookimpl
-from toolberth_workspace import Scratch, WorkspaceEnvironment
+from toolberth_workspace import FolderEnvironment, Scratch
 
 __all__ = ["Bubblewrap"]
 
 _SCRATCH = Scratch("bubblewrap")
 
 
-class Bubblewrap(WorkspaceEnvironment):
+class Bubblewrap(FolderEnvironment):
     """The folder `root`, at its own path, with as much else as the profile shows."""
 
     kind = "bubblewrap"
 
-    root: LocalPath = Field(default=Path(), validate_default=True)
     profile: Literal["public-bot", "trusted-maintenance"] = "public-bot"
     credentials: tuple[LocalPath, ...] = ()
     """Files that `trusted-maintenance` can read. One in your home is in the sandbox's home too."""
@@ -30,13 +28,8 @@ class Bubblewrap(WorkspaceEnvironment):
             raise ValueError('credentials and cache need profile = "trusted-maintenance"')
         return self
 
-    @property
-    def directory(self) -> str:
-        return str(self.root)
-
-    @property
-    def local_folder(self) -> Path:
-        return self.root
+    def forked(self, berth: Berth) -> Self:
+        return super().forked(berth).model_copy(update={"cache": None})
 
     def describe(self) -> str:
         network = "without" if self.profile == "public-bot" else "with"
@@ -52,6 +45,7 @@ class Bubblewrap(WorkspaceEnvironment):
 
     async def remove(self, berth: Berth) -> None:
         await _SCRATCH.remove(berth)
+        await super().remove(berth)
 
 
 @hookimpl

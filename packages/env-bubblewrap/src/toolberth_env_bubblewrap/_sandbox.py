@@ -44,15 +44,23 @@ class Sandbox(LocalInstance):
         )
 
     async def connect(self) -> Channel:
-        program, root = shutil.which("bwrap"), self._settings.root
+        program = shutil.which("bwrap")
         if not program:
             raise ToolError("environment_unavailable", MISSING)
-        if not root.is_dir():
-            code = "environment_lost" if self.berth.existing else "environment_unavailable"
-            raise ToolError(code, f"The workspace {root} is not a folder.")
+        self._settings.check_root(self.berth)
         mounts = await asyncio.to_thread(lambda: [str(w) for m in self._mounts() for w in m])
         network = [] if self._public else ["--share-net"]
         return await self.spawn([program, *ISOLATION, *network, *mounts, "--"], _python())
+
+    async def inherit(self) -> None:
+        if not self._settings.read_only:
+            return await super().inherit()
+        writable = self._settings.model_copy(update={"read_only": False})
+        twin = await Sandbox(writable, self.berth, self._scratch).open()
+        try:
+            return await twin.inherit()
+        finally:
+            await twin.close()
 
     def explain(self, output: str) -> str:
         return _explain(output)

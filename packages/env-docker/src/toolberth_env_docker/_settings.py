@@ -1,11 +1,12 @@
 """What an operator says about a container."""
 
 import posixpath
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
-from toolberth import Berth, Instance, LocalPath
+from toolberth import Berth, Event, Instance, LocalPath
 from toolberth_workspace import WorkspaceEnvironment
 
 
@@ -77,6 +78,14 @@ class Docker(WorkspaceEnvironment):
         network = "with" if self.network not in (False, "none") else "without"
         place = f"A container of {self.image}, {network} network. The workspace is {self.workdir}."
         return f"{place} {self.describe_access()}"
+
+    def forked(self, berth: Berth) -> Self:
+        # Nothing can be restored into a read-only workspace, so that one is copied as it is now.
+        seed = self.local_folder if self.read_only else self.seed
+        return self.model_copy(update={"mount": None, "seed": seed})
+
+    async def bequeath(self, berth: Berth, seq: int) -> Sequence[Event] | None:
+        return None if self.read_only else await super().bequeath(berth, seq)
 
     async def start(self, berth: Berth) -> Instance:
         from ._instances import start

@@ -2,11 +2,9 @@
 
 import os
 import sys
-from pathlib import Path
 
-from pydantic import Field
-from toolberth import Berth, Capability, Instance, LocalPath, Runtime, ToolError, hookimpl
-from toolberth_workspace import LocalInstance, Scratch, Workspace, WorkspaceEnvironment
+from toolberth import Berth, Capability, Instance, Runtime, hookimpl
+from toolberth_workspace import FolderEnvironment, LocalInstance, Scratch, Workspace
 
 __all__ = ["Host"]
 
@@ -14,32 +12,20 @@ _SCRATCH = Scratch("host")
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "TMPDIR", "TZ", "USER")
 
 
-class Host(WorkspaceEnvironment):
+class Host(FolderEnvironment):
     """The folder `root`. Its files are the user's own, and are never removed."""
 
     kind = "host"
-
-    root: LocalPath = Field(default=Path(), validate_default=True)
 
     @property
     def confined(self) -> bool:
         return False
 
-    @property
-    def directory(self) -> str:
-        return str(self.root)
-
-    @property
-    def local_folder(self) -> Path:
-        return self.root
-
     def describe(self) -> str:
         return f"The user's own machine. The workspace is {self.root}. {self.describe_access()}"
 
     async def start(self, berth: Berth) -> Instance:
-        if not self.root.is_dir():
-            code = "environment_lost" if berth.existing else "environment_unavailable"
-            raise ToolError(code, f"The workspace {self.root} is not a folder.")
+        self.check_root(berth)
         variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         return await LocalInstance(
             self,
@@ -52,6 +38,7 @@ class Host(WorkspaceEnvironment):
 
     async def remove(self, berth: Berth) -> None:
         await _SCRATCH.remove(berth)
+        await super().remove(berth)
 
 
 def _search_path() -> str:

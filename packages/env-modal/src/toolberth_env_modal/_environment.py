@@ -83,6 +83,9 @@ class Modal(WorkspaceEnvironment):
         stops = " Background processes end with each turn." if self.stop == "turn" else ""
         return f"{place}{stops} {self.describe_access()}".strip()
 
+    def forked(self, berth: Berth) -> Self:
+        return self
+
     async def discover(self, berth: Berth) -> Sequence[ToolDefinition]:
         return [command.define(name) for name, command in self.commands.items()]
 

@@ -63,6 +63,7 @@ class ModalInstance(WorkerInstance):
                 await killer.wait.aio()
 
     async def turn_finished(self, number: int) -> None:
+        await super().turn_finished(number)
         if self._settings.stop == "turn":
             await self._stop_sandbox()
         else:

@@ -87,8 +87,10 @@ def _family(
 def _plan(runtime: Runtime, events: list[Happened]) -> Data:
     recorded: Data = {}
     for event in events:
-        if event.kind in (*PLANS, "session.configured"):
-            recorded |= event.data
+        if event.kind in PLANS:
+            recorded = event.data
+        elif event.kind == "session.configured":
+            recorded = recorded | event.data
     with_files = {e.data["environment"] for e in events if e.kind == "environment.checkpoint"}
     # A record without a kind is served only by the environment registered under its name.
     unbound = {"kind": "", "settings": {}, "forked": True}
@@ -98,18 +100,21 @@ def _plan(runtime: Runtime, events: list[Happened]) -> Data:
         if not record.get("template")
     }
     placements = [
-        {key: placement[key] for key in ("name", "tool", "environment", "hidden")}
-        for placement in recorded["placements"]
-        if not placement["definition"]
-        and (recorded["parent"] or placement["environment"] in (None, *environments))
+        {
+            key: placement[key]
+            for key in placement.keys() & {"name", "tool", "environment", "hidden"}
+        }
+        for placement in recorded.get("placements", ())
+        if not placement.get("definition")
+        and (recorded.get("parent") or placement.get("environment") in (None, *environments))
     ]
-    defaults = runtime.defaults
+    defaults, model = runtime.defaults, recorded.get("model")
     return {
         "uid": secrets.token_hex(10),
-        "model": recorded["model"] if recorded["model"] in runtime.model_names else defaults.model,
+        "model": model if model in runtime.model_names else defaults.model,
         "loop": defaults.loop or "native",
         "limits": defaults.limits or {},
-        "instructions": recorded["instructions"],
+        "instructions": recorded.get("instructions", ""),
         "placements": placements,
         "environments": environments,
     }

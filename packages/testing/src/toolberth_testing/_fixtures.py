@@ -1,10 +1,12 @@
 """The pytest plugin."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
+import pytest
 import pytest_asyncio
 from toolberth import Runtime
 
@@ -30,6 +32,30 @@ async def make_runtime(tmp_path: Path) -> AsyncIterator[Callable[..., Awaitable[
             if runtime.is_open and await runtime.live_resources():
                 for info in await runtime.list_sessions():
                     await runtime.delete_session(info.id, wait=10)
+
+
+@pytest_asyncio.fixture
+async def assert_replays(
+    make_runtime: Callable[..., Awaitable[Runtime]],
+) -> Callable[..., Awaitable[None]]:
+    """`await assert_replays(file, environments=...)` fails at the first result that differs.
+
+    The file is from `toolberth export`. `live` and `ignore` are as for `toolberth_history.replay`,
+    and other arguments are the `Runtime`'s. This needs `toolberth-testing[history]`.
+    """
+    from toolberth_history import import_session, replay
+
+    async def check(
+        file: str | Path, *, live: Collection[str] = (), ignore: Iterable[str] = (), **more: Any
+    ) -> None:
+        __tracebackhide__ = True
+        runtime = await make_runtime(**more)
+        id = await import_session(runtime, file, id=secrets.token_hex(6))
+        outcome = await replay(runtime, id, live=live, ignore=ignore)
+        if outcome.difference or not outcome.ran:
+            pytest.fail(str(outcome.difference or f"No call of {file} ran. Are its tools here?"))
+
+    return check
 
 
 @pytest_asyncio.fixture

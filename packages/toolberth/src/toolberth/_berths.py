@@ -200,6 +200,7 @@ class Berths:
     async def reset(self, name: str) -> None:
         async with self._locks[name]:
             await self._remove(name)
+            self._forked.pop(name, None)
             await self._owner.recorder.commit("environment.reset", {"environment": name})
 
     async def _remove(self, name: str) -> None:

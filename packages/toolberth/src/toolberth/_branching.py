@@ -12,6 +12,7 @@ from ._errors import ConfigError, ToolError
 from ._loops import Loop
 from ._models import Model
 from ._records import plain
+from ._results import Event
 from ._state import Data
 
 if TYPE_CHECKING:
@@ -62,14 +63,16 @@ async def fork(source: Owner, turn: int | None, asked: ForkOptions) -> Session:
     id, state = checked_id(asked.get("id")), await fold(runtime, source.id, seq)
     owner = Owner(runtime, id, state, None, source.berths.settings | given)
     owner.own_tools = source.own_tools
-    vars(owner).update({key: each for key, each in vars(source).items() if key in ("model", "loop")})
+    vars(owner).update(
+        {key: each for key, each in vars(source).items() if key in ("model", "loop")}
+    )
     # The plan is today's, not that of the time: rules may have been tightened since.
     plan = dict(now.plan) | choose(owner, asked.get("model"), asked.get("loop"))
     plan["options"] = now.plan.options | plain(dict(asked.get("options") or {}))
     runtime.plugins.parse_options(plan["options"], "Session options")
 
     records: Data = {}
-    bequests = []
+    bequests: list[Event] = []
     for name, record in now.environments.items():
         kept = records[name] = {
             key: getattr(record, key) for key in ("kind", "settings", "registered", "template")

@@ -159,7 +159,7 @@ class State:
         self.environments = {n: EnvironmentRecord(**e) for n, e in data["environments"].items()}
 
     def on_session_forked(self, data: Data, event: Event) -> None:
-        """The conversation carries over. Nothing that was under way, or that exists outside, does."""
+        """The conversation carries over. Work under way, and what exists outside, do not."""
         self.on_session_created(data, event)
         if self.turn:
             self.turn_ends[self.turn.ticket] = event.seq

@@ -1,17 +1,21 @@
 """The `Workspace` that file and shell tools use, and the bases of environments that provide one."""
 
 from ._answers import CommandResult, Edit, Entries, Entry, Excerpt, ExecResult, Line, Matches
+from ._checkpoints import CheckpointSettings
 from ._connection import Channel, worker_command
 from ._direct import DirectWorkspace
 from ._environment import Cover, WorkspaceEnvironment
 from ._exec import ExecInstance
+from ._folders import FolderEnvironment
 from ._local import LocalInstance, Scratch
 from ._project import project_tool
 from ._resident import WorkerInstance
+from ._trees import Undone
 from ._workspace import CommandCancelled, Workspace
 
 __all__ = [
     "Channel",
+    "CheckpointSettings",
     "CommandCancelled",
     "CommandResult",
     "Cover",
@@ -22,10 +26,12 @@ __all__ = [
     "Excerpt",
     "ExecInstance",
     "ExecResult",
+    "FolderEnvironment",
     "Line",
     "LocalInstance",
     "Matches",
     "Scratch",
+    "Undone",
     "WorkerInstance",
     "Workspace",
     "WorkspaceEnvironment",

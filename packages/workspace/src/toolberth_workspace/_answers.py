@@ -1,12 +1,21 @@
 """What workspace operations give back. Commands can imitate the worker, so each is validated."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from ._request import unknown
 
 
 class Answer(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+    @classmethod
+    def read(cls, answer: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate(answer)
+        except ValidationError:
+            raise unknown("The workspace's answer was malformed.") from None
 
 
 class ExecResult(Answer):
@@ -87,6 +96,14 @@ class Stamped(Answer):
 
 class Loaded(Answer):
     content: bytes
+
+
+class Fetched(Answer):
+    contents: list[bytes | None] = Field(min_length=1)
+
+
+class Put(Answer):
+    failed: list[tuple[str, str]]
 
 
 class Resolved(Answer):

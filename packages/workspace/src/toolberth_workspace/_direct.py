@@ -5,9 +5,20 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
-from toolberth import Capability, Context, DirectCall, Result, Tool, ToolDefinition, ToolError
+from toolberth import (
+    Capability,
+    Context,
+    DirectCall,
+    Event,
+    Result,
+    Tool,
+    ToolDefinition,
+    ToolError,
+)
 
 from ._answers import ExecResult
+from ._restoring import catch_up, undo
+from ._trees import Undone
 from ._workspace import Workspace
 
 T = TypeVar("T")
@@ -66,6 +77,27 @@ class DirectWorkspace:
             return content, Result(text=f"Downloaded {path}.", data=_fingerprint(content))
 
         return await self._do("workspace_download", {"path": path}, work)
+
+    async def undo(self, after: int, turn: int, *, preview: bool = False) -> Undone:
+        """Take back what turns past `turn`, and rewinds, have changed since the event `after`."""
+
+        async def work(workspace: Workspace) -> tuple[Undone, Result]:
+            undone = await undo(workspace._instance, after, turn, preview)
+            workspace._forget(() if preview else (each.path for each in undone.changed))
+            verb = "Would change" if preview else "Changed"
+            return undone, Result(text=f"{verb} {len(undone.changed):,} files.")
+
+        return await self._do("workspace_undo", {"after": after, "preview": preview}, work)
+
+    async def apply(self, checkpoint: Event) -> str:
+        """Make the changes that an `environment.checkpoint` holds. Gives the root's path."""
+
+        async def work(workspace: Workspace) -> tuple[str, Result]:
+            workspace._forget(await catch_up(workspace._instance, checkpoint))
+            return workspace.root, Result(text="Applied the checkpoint.")
+
+        input = {"of": checkpoint.session, "seq": checkpoint.seq}
+        return await self._do("workspace_apply", input, work)
 
     async def _do(
         self,

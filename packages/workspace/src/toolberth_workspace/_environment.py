@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from pydantic import field_validator
-from toolberth import Berth, DirectCall, Environment
+from toolberth import Berth, ConfigError, DirectCall, Environment, Event
 
 from ._direct import DirectWorkspace
+from ._restoring import bequeath
 from ._worker.patterns import translate
 from ._worker.policy import Policy
 from ._workspace import Workspace
@@ -59,6 +60,13 @@ class WorkspaceEnvironment(Environment):
 
     def workspace(self, call: DirectCall) -> DirectWorkspace:
         return DirectWorkspace(call)
+
+    def forked(self, berth: Berth) -> Environment:
+        """Give `self` if each instance has files of its own. The files are restored for you."""
+        raise ConfigError(f'An environment of the kind "{self.kind}" cannot be forked.')
+
+    async def bequeath(self, berth: Berth, seq: int) -> Sequence[Event] | None:
+        return await bequeath(berth, seq, self.local_folder is not None)
 
     def variables(self) -> dict[str, str]:
         """What the operator gave commands, by value and by name."""

@@ -50,8 +50,10 @@ class ExecInstance(WorkspaceInstance):
 
     async def open(self) -> "ExecInstance":
         from ._exec_search import Searcher
+        from ._exec_snapshots import Snapshots
 
         self._rules, self._searcher = Policy(**self._policy), Searcher(self)
+        self._modules = {"search": self._searcher, "snapshots": Snapshots(self)}
         await self._sh("greet", int(self._fresh))
         return self
 
@@ -69,7 +71,7 @@ class ExecInstance(WorkspaceInstance):
     async def request(self, request: Request) -> Json:
         module, name = request.op.split(".")
         try:
-            operation = getattr(self._searcher, name) if module == "search" else None
+            operation = getattr(self._modules[module], name) if module in self._modules else None
             result: Json = await (operation or getattr(self, f"_{name}"))(request, **request.args)
         except Refusal as refusal:
             raise ToolError(refusal.code, refusal.message) from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import zlib
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import TYPE_CHECKING
 
 from toolberth import Berth, Capability, Context, Instance
 
+from . import _restoring
+from ._checkpoints import Checkpoints
 from ._request import Json, Request
 from ._workspace import Workspace
 
@@ -64,6 +67,9 @@ class WorkspaceInstance(Instance):
         """What the model should hear with its next command's output, such as a restart."""
         self._policy = environment._policy(berth, root, folder)
         self._tag = berth.resource
+        self.checkpoints = Checkpoints(self)
+        # Named after the resource, because a fork's files have stamps of their own.
+        self._stamps = f"stamp{zlib.crc32(berth.resource.encode()):x}"
         self._fresh = not berth.existing
         self._changing = asyncio.Lock()
         self._keys: dict[str, list[str]] = {}
@@ -71,6 +77,15 @@ class WorkspaceInstance(Instance):
 
     def provide(self, need: type[Capability], ctx: Context) -> Capability:
         return Workspace(self, ctx)
+
+    async def inherit(self) -> None:
+        await _restoring.inherit(self)
+
+    async def turn_started(self, number: int) -> None:
+        await self.checkpoints.before(number)
+
+    async def turn_finished(self, number: int) -> None:
+        await self.checkpoints.after(number)
 
     def settled(self, call_id: str) -> None:
         keys = self._keys.pop(call_id, ())

@@ -1,8 +1,21 @@
 """The kit's entry module."""
 
-from toolberth import Command, hookimpl
+from toolberth import Command, Runtime, hookimpl
+
+from ._checkpoints import CheckpointSettings
+from ._folders import collect
 
 
 @hookimpl
 def toolberth_commands() -> list[Command]:
     return [Command("cp", "Copy files into or out of a workspace.", f"{__package__}._cp:command")]
+
+
+@hookimpl
+def toolberth_options() -> dict[str, type[CheckpointSettings]]:
+    return {"checkpoints": CheckpointSettings}
+
+
+@hookimpl
+async def toolberth_collect(runtime: Runtime, dry_run: bool) -> list[str]:
+    return await collect(runtime, dry_run)

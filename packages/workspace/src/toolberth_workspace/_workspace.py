@@ -8,20 +8,17 @@ import hashlib
 import posixpath
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError
 from toolberth import Capability, Context, ToolError
 
 from . import _answers as answers
-from ._request import Json, Request, unknown
+from ._request import Json, Request
 from ._worker.policy import Policy
 from ._worker.wire import MAX_BYTES
 
 if TYPE_CHECKING:
     from ._instance import WorkspaceInstance
-
-A = TypeVar("A", bound=answers.Answer)
 
 
 class CommandCancelled(asyncio.CancelledError):
@@ -82,11 +79,11 @@ class Workspace(Capability):
             decoder = codecs.getincrementaldecoder("utf-8")("replace")
             request.on_output = lambda data: (text := decoder.decode(data)) and on_output(text)
         try:
-            ran = _read(answers.Ran, await self._instance.request(request))
+            ran = answers.Ran.read(await self._instance.request(request))
         except asyncio.CancelledError:
             if request.stopped is None:
                 raise
-            raise CommandCancelled(self._output(_read(answers.Ran, request.stopped))) from None
+            raise CommandCancelled(self._output(answers.Ran.read(request.stopped))) from None
         return answers.CommandResult(
             exit_code=ran.exit_code, output=self._output(ran), timed_out=ran.timed_out
         )
@@ -106,25 +103,23 @@ class Workspace(Capability):
         _check_size(stdin)
         args = {"argv": list(argv), "stdin": stdin, "cwd": cwd, "env": dict(env or {})}
         request = self._effect("commands.execute", **args, timeout=timeout)
-        return _read(answers.ExecResult, await self._instance.request(request))
+        return answers.ExecResult.read(await self._instance.request(request))
 
     async def resolve(self, path: str, *, write: bool = False) -> str:
         """The absolute path with its links resolved, if the policy allows it. It need not exist."""
-        return _read(
-            answers.Resolved, await self._ask("files.resolve", path=path, write=write)
-        ).path
+        return answers.Resolved.read(await self._ask("files.resolve", path=path, write=write)).path
 
     async def read(
         self, path: str, *, offset: int = 1, limit: int = 2000, width: int = 2000
     ) -> answers.Excerpt:
         """Lines from line `offset`, each cut to `width` characters; or an image."""
         answer = await self._ask("files.read", path=path, offset=offset, limit=limit, width=width)
-        self._saw(path, _read(answers.Stamped, answer).stamp)
-        return _read(answers.Excerpt, answer)
+        self._saw(path, answers.Stamped.read(answer).stamp)
+        return answers.Excerpt.read(answer)
 
     async def read_bytes(self, path: str) -> bytes:
         """A whole file of up to 64 MiB. Unlike `read`, this does not count as having seen it."""
-        return _read(answers.Loaded, await self._ask("files.load", path=path)).content
+        return answers.Loaded.read(await self._ask("files.load", path=path)).content
 
     async def write(
         self,
@@ -146,7 +141,7 @@ class Workspace(Capability):
         async with self._instance._changing:
             seen = self._seen(path)
             request.args["stamp"] = None if force else seen
-            stamped = _read(answers.Stamped, await self._change(request))
+            stamped = answers.Stamped.read(await self._change(request))
             if not force and (not append or stamped.before == seen):
                 self._saw(path, stamped.stamp)
 
@@ -159,21 +154,21 @@ class Workspace(Capability):
         request = self._effect("files.edit", path=path, old=old, new=new, everywhere=everywhere)
         async with self._instance._changing:
             answer = await self._change(request)
-            stamped = _read(answers.Stamped, answer)
+            stamped = answers.Stamped.read(answer)
             if stamped.before == self._seen(path):
                 self._saw(path, stamped.stamp)
-        return _read(answers.Edit, answer)
+        return answers.Edit.read(answer)
 
     async def ls(
         self, path: str = ".", *, recursive: bool = False, limit: int = 1000
     ) -> answers.Entries:
         answer = await self._ask("search.ls", path=path, recursive=recursive, limit=limit)
-        return _read(answers.Entries, answer)
+        return answers.Entries.read(answer)
 
     async def glob(self, pattern: str, *, path: str = ".", limit: int = 1000) -> answers.Entries:
         """The files that match, in order of path, without those that `.gitignore` names."""
         answer = await self._ask("search.glob", path=path, pattern=pattern, limit=limit)
-        return _read(answers.Entries, answer)
+        return answers.Entries.read(answer)
 
     async def grep(
         self,
@@ -188,7 +183,7 @@ class Workspace(Capability):
         """The lines that match a Python regular expression, in order of path."""
         options = {"glob": glob, "ignore_case": ignore_case, "context": context, "limit": limit}
         answer = await self._ask("search.grep", path=path, pattern=pattern, **options)
-        return _read(answers.Matches, answer)
+        return answers.Matches.read(answer)
 
     async def _ask(self, op: str, /, **args: Any) -> Json:
         return await self._instance.request(Request(op, args, self._ctx))
@@ -218,7 +213,12 @@ class Workspace(Capability):
             self._ctx.remember(self._stamp_key(path), stamp[:100])
 
     def _stamp_key(self, path: str) -> str:
-        return "stamp:" + posixpath.normpath(posixpath.join(self.root, path))
+        return f"{self._instance._stamps}:{posixpath.normpath(posixpath.join(self.root, path))}"
+
+    def _forget(self, paths: Iterable[str]) -> None:
+        """A restored file is not stale: it is as the restored conversation saw it."""
+        for path in filter(self._seen, paths):
+            self._ctx.remember(self._stamp_key(path), None)
 
     def _output(self, ran: answers.Ran) -> str:
         notices = "".join(f"[{notice}]\n" for notice in self._instance.notices)
@@ -230,13 +230,6 @@ class Workspace(Capability):
         tail = self._ctx.secrets.mask(ran.tail.decode(errors="replace"), cut_start=True)
         gap = f"[{dropped:,} bytes were not kept. To keep them all, redirect to a file.]"
         return f"{notices}{head}\n{gap}\n{tail}"
-
-
-def _read(model: type[A], answer: Json) -> A:
-    try:
-        return model.model_validate(answer)
-    except ValidationError:
-        raise unknown("The workspace's answer was malformed.") from None
 
 
 def _check_size(content: bytes) -> None:

@@ -94,6 +94,22 @@ gather() {
     return 0
 }
 
+# stamps ROOT MARK: prints the time, and then MARK and the status of each path on standard input.
+stamps() {
+    cd "$1" && date +%s || exit
+    xargs -0 stat -c "$2%f %s %Z %i %y|%n" 2>/dev/null
+    return 0
+}
+
+# Each of these takes ROOT PATH...
+targets() { cd "$1" && shift && for path; do readlink "./$path"; printf '\0'; done; }
+pack() { cd "$1" && shift && { tar -cf - "$@" 2>/dev/null || :; }; }
+unpack() { cd "$1" && umask 0 && tar -xmpof -; }
+discard() {
+    cd "$1" && shift || exit
+    for path; do rmdir "./$path" || rm -f "./$path" || printf '%s\0' "$path"; done 2>/dev/null
+}
+
 # once KEY REPEATED INPUT_SIZE FUNCTION ARGUMENT...: runs it unless the key has been claimed, and
 # in both cases gives the outcome. With an INPUT_SIZE of -, it only looks.
 once() {
@@ -128,6 +144,7 @@ claimant_lives() {
 store() {
     new=${1%/*}/.toolberth-$key before=''
     trap 'rm -f "$new"' EXIT
+    [ ! -f "${1%/*}" ] || { echo "Not a directory" >&2 && exit 1; }
     mkdir -p "${1%/*}/" || exit
     if [ -e "$1" ]; then
         before=$(stamp_of "$1")

@@ -13,6 +13,7 @@ import pytest
 pytest.register_assert_rewrite(__name__)
 
 from ._files import FileCases  # noqa: E402
+from ._history import HistoryCases  # noqa: E402
 from ._rig import TOOLS, Rig  # noqa: E402
 from ._search import SearchCases  # noqa: E402
 from ._shell import ShellCases  # noqa: E402
@@ -20,7 +21,7 @@ from ._shell import ShellCases  # noqa: E402
 __all__ = ["TOOLS", "Rig", "WorkspaceSuite"]
 
 
-class WorkspaceSuite(ShellCases, FileCases, SearchCases):
+class WorkspaceSuite(ShellCases, FileCases, SearchCases, HistoryCases):
     """Subclass this, and supply the fixture `environment`.
 
     To share one slow environment among the cases, override the fixture `box` (a `Rig`) and give

@@ -1,0 +1,169 @@
+"""`toolberth fork`, `rewind`, `replay`, `export` and `import`."""
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Awaitable, Callable
+
+from pydantic_core import to_jsonable_python
+from toolberth import ConfigError, Environment, Runtime, Session, SessionBusy
+from toolberth_terminal import printable
+
+from . import _replaying, _rewinding
+from ._exporting import export_session
+from ._importing import import_session
+
+Run = Callable[[Runtime, Namespace], Awaitable[int]]
+
+
+def _say(text: object) -> None:
+    print(printable(str(text)), file=sys.stderr)
+
+
+def _show(args: Namespace, data: object, text: object) -> None:
+    print(json.dumps(to_jsonable_python(data)) if args.json else printable(str(text)), flush=True)
+
+
+def _add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def fork(parser: ArgumentParser) -> Run:
+    parser.add_argument("id")
+    parser.add_argument("--turn", type=int, metavar="N", help="start where this turn ended")
+    parser.add_argument("--as", dest="new", metavar="NEW", help="the new session's id")
+    parser.add_argument("--model", help="go on with another model")
+    parser.add_argument("--loop", help="go on with another loop")
+    parser.add_argument("--no-files", action="store_true", help="start with new workspaces")
+    _add_json(parser)
+
+    async def run(runtime: Runtime, args: Namespace) -> int:
+        source = await _own_if_quiet(runtime, args.id)
+        session = await source.fork(
+            args.turn, id=args.new, model=args.model, loop=args.loop, files=not args.no_files
+        )
+        recorded = {e.data["environment"] async for e in session.events(kind="environment.check")}
+        notes = []
+        for info in session.environments.list():
+            if info.name in recorded and not args.no_files:
+                await session.environments.start(info.ref)
+                notes.append(f"{info.name} has the files, except ignored ones. {info.description}")
+            else:
+                notes.append(f"{info.name} starts afresh: its state is not copied.")
+        _show(args, {"session": session.id, "source": source.id, "notes": notes}, session.id)
+        if notes and not args.json:
+            _say("\n".join(notes))
+        return 0
+
+    return run
+
+
+async def _own_if_quiet(runtime: Runtime, id: str) -> Session:
+    """An owner can record files that no checkpoint has yet. It would also resume open calls."""
+    reader = await runtime.open_session(id, readonly=True)
+    try:
+        return await runtime.open_session(id) if reader.status == "idle" else reader
+    except SessionBusy:
+        return reader
+
+
+def rewind(parser: ArgumentParser) -> Run:
+    parser.add_argument("id")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument(
+        "--turn", type=int, metavar="N", help="go back to where it ended; by default, by one turn"
+    )
+    where.add_argument("--undo", action="store_true", help="take back the last rewind")
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--yes", "-y", action="store_true", help="do not ask")
+    how.add_argument("--dry-run", action="store_true", help="only show what would change")
+    _add_json(parser)
+
+    async def run(runtime: Runtime, args: Namespace) -> int:
+        session = await runtime.open_session(args.id)
+        turn = args.turn
+        if turn is None:
+            turn = [0, 0, *await _rewinding.present_turns(session)][-2]
+
+        async def go(preview: bool) -> _rewinding.Rewind:
+            if args.undo:
+                return await _rewinding.undo_rewind(session, preview=preview)
+            return await _rewinding.rewind(session, turn, preview=preview)
+
+        plan = await go(preview=not args.yes)
+        if not (args.yes or args.dry_run):
+            _say(plan)
+            if not sys.stdin.isatty():
+                raise ConfigError("Nothing was changed. Give --yes to go ahead.")
+            print("Rewind? [y/N] ", end="", file=sys.stderr, flush=True)
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                return 1
+            shown, plan = plan, await go(preview=False)
+            if args.json or plan != shown:
+                _show(args, plan, plan)
+        else:
+            _show(args, plan, plan)
+        if not args.dry_run:
+            _say(f"{args.id} is at turn {plan.turn}. To undo: toolberth rewind {args.id} --undo")
+        return 0
+
+    return run
+
+
+def replay(parser: ArgumentParser) -> Run:
+    parser.add_argument("id")
+    parser.add_argument(
+        "--live", action="append", default=[], metavar="TOOL", help="run this tool for real too"
+    )
+    parser.add_argument(
+        "--ignore", action="append", default=[], metavar="REGEX", help="do not compare this text"
+    )
+    parser.add_argument(
+        "--on", metavar="ENVIRONMENT", help="work in this configured environment, or this kind"
+    )
+    _add_json(parser)
+
+    async def run(runtime: Runtime, args: Namespace) -> int:
+        given = {}
+        if args.on:
+            source = await runtime.open_session(args.id, readonly=True)
+            async for event in source.events(kind="environment.checkpoint"):
+                given[event.data["environment"]] = _environment(runtime, args.on)
+        outcome = await _replaying.replay(
+            runtime, args.id, live=args.live, ignore=args.ignore, environments=given
+        )
+        _show(args, outcome, outcome)
+        return int(outcome.difference is not None)
+
+    return run
+
+
+def _environment(runtime: Runtime, name: str) -> Environment:
+    known = runtime.environments.get(name)
+    return known or runtime.plugins.environments.need(name).parse({}, f'Environment "{name}"')
+
+
+def export(parser: ArgumentParser) -> Run:
+    parser.add_argument("id")
+    parser.add_argument("file", nargs="?", help="by default ID.jsonl")
+
+    async def run(runtime: Runtime, args: Namespace) -> int:
+        file = args.file or f"{args.id}.jsonl"
+        await export_session(runtime, args.id, file)
+        _say(f"Wrote {file}. It holds the conversation and the workspace's files.")
+        return 0
+
+    return run
+
+
+def import_(parser: ArgumentParser) -> Run:
+    parser.add_argument("file")
+    parser.add_argument("--as", dest="new", metavar="NEW", help="give the session another id")
+    _add_json(parser)
+
+    async def run(runtime: Runtime, args: Namespace) -> int:
+        id = await import_session(runtime, args.file, id=args.new)
+        _show(args, {"session": id}, id)
+        return 0
+
+    return run

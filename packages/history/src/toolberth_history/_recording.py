@@ -1,0 +1,90 @@
+"""A session's journal, read as the steps that a replay goes through."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolberth import ConfigError, Event, Runtime
+from toolberth_workspace import Workspace
+
+from ._exporting import family_events
+
+
+@dataclass
+class RecordedCall:
+    started: Event
+    turn: int
+    result: dict[str, Any] | None = None
+    background: bool = False
+    nested: list["RecordedCall"] = field(default_factory=list)
+
+
+@dataclass
+class Recording:
+    steps: list[RecordedCall | Event] = field(default_factory=list)
+    """The turns' calls, and the checkpoints of what changed between the turns."""
+    roots: dict[str, set[str]] = field(default_factory=dict)
+    """For each workspace that has checkpoints, the paths at which it has been."""
+    problems: dict[str, str] = field(default_factory=dict)
+    imported: bool = False
+
+
+async def read_recording(runtime: Runtime, id: str) -> Recording:
+    recording = Recording()
+    calls: dict[tuple[str, int], RecordedCall] = {}
+    turn = turn_begins = 0
+    async for event in family_events(runtime, id):
+        data, own = event.data, event.session == id
+        match event.kind:
+            case "turn.started" | "turn.resumed" if own:
+                turn, turn_begins = data["turn"], len(recording.steps)
+            case "session.imported":
+                recording.imported = True
+            case "environment.checkpoint" if "problem" in data:
+                recording.problems.setdefault(data["environment"], data["problem"])
+            case "environment.checkpoint":
+                recording.roots.setdefault(data["environment"], set()).add(data["root"])
+                if data["reason"] != "after" and (data["first"] or "delta" in data):
+                    # One from before a turn is journaled after the start of the call that waits.
+                    early = data["reason"] == "before"
+                    recording.steps.insert(turn_begins if early else len(recording.steps), event)
+            case "tool.started":
+                call = calls[event.session, event.seq] = RecordedCall(event, turn)
+                if caller := calls.get((event.session, data.get("caller_seq", 0))):
+                    caller.nested.append(call)
+                elif data["origin"] in ("model", "loop"):
+                    recording.steps.append(call)
+            case "tool.released" | "tool.finished":
+                call = calls[event.session, data["call_seq"]]
+                call.result = call.result or data
+                call.background |= event.kind == "tool.released"
+    return recording
+
+
+def to_run(
+    runtime: Runtime, recording: Recording, call: RecordedCall, live: Collection[str]
+) -> Iterator[RecordedCall]:
+    """The call if it is to run for real, or else those that it made and that are."""
+    if _is_live(runtime, recording, call, live):
+        yield call
+    else:
+        for nested in call.nested:
+            yield from to_run(runtime, recording, nested, live)
+
+
+def _is_live(
+    runtime: Runtime, recording: Recording, call: RecordedCall, live: Collection[str]
+) -> bool:
+    data = call.started.data
+    function, where = data.get("function", data["tool"]), data["environment"]
+    if call.result is None or call.result["status"] in ("cancelled", "unknown"):
+        return False  # It was cut short from outside, at a moment that cannot be found again.
+    if data["tool"] in live or function in live:
+        return True
+    tool = runtime.tools.get(function)
+    if tool is None or Workspace not in tool.needs:
+        return False
+    if where in recording.problems or where not in recording.roots:
+        why = recording.problems.get(where, "Checkpoints were off.")
+        raise ConfigError(f'Cannot replay without the files of "{where}". {why}')
+    return all(_is_live(runtime, recording, nested, live) for nested in call.nested)

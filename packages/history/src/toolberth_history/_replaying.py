@@ -1,0 +1,178 @@
+"""Running a session's recorded calls again, in a fresh workspace and with no model."""
+
+import difflib
+import json
+import re
+import secrets
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from toolberth import (
+    ConfigError,
+    Environment,
+    Event,
+    Loop,
+    Result,
+    Runtime,
+    Session,
+    ToolError,
+    TurnContext,
+)
+from toolberth_terminal import call_line
+
+from ._recording import RecordedCall, Recording, read_recording, to_run
+
+# Whatever was recorded was within the limits of its time.
+NO_CHECKPOINTS = {"enabled": False, "max_entries": 250_000, "max_bytes": 1 << 40}
+CUT_NOTICE = r"\[[\d,]+ of [\d,]+ characters cut\..*?\]"
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A call whose result is not what it was. Each result is its status, then its text."""
+
+    turn: int
+    session: str
+    call_seq: int
+    tool: str
+    input: dict[str, Any]
+    recorded: str
+    replayed: str
+
+    def __str__(self) -> str:
+        call = call_line(self.tool, None, self.input)
+        sides = self.recorded.split("\n"), self.replayed.split("\n")
+        diff = difflib.unified_diff(*sides, "recorded", "replayed", lineterm="")
+        return "\n".join([f"Turn {self.turn}, event {self.call_seq} differs: {call}", *diff])
+
+
+@dataclass(frozen=True)
+class Replay:
+    ran: int
+    from_record: int
+    difference: Difference | None
+    """The first one. The replay stops there."""
+
+    def __str__(self) -> str:
+        counts = f"{self.ran:,} ran again, and {self.from_record:,} answered from the record"
+        return str(self.difference or f"No call differs: {counts}.")
+
+
+class _OneCall(Loop):
+    """Makes the call that the prompt holds. From a loop, it meets the same rules as it did."""
+
+    name = "replay"
+    uses_model = False
+
+    async def run(self, turn: TurnContext) -> Result:
+        tool, input = json.loads(turn.prompt)
+        result = await turn.call(tool, input, key=f"replay-{turn.number}")
+        return Result(data={"status": result.status, "text": result.text})
+
+
+async def replay(
+    runtime: Runtime,
+    id: str,
+    *,
+    live: Collection[str] = (),
+    ignore: Iterable[str] = (),
+    environments: Mapping[str, Environment] | None = None,
+) -> Replay:
+    """Workspace tools run for real, and so do the other tools that `live` names.
+
+    What matches a regular expression in `ignore`, such as a duration, is not compared.
+    `environments` take the place of the session's.
+    """
+    try:
+        noise = [re.compile(pattern) for pattern in (CUT_NOTICE, *ignore)]
+    except re.error as error:
+        raise ConfigError(f"{error.pattern!r} is not a regular expression: {error}") from None
+    source = await runtime.open_session(id, readonly=True)
+    try:
+        recording = await read_recording(runtime, id)
+    except (LookupError, TypeError) as error:
+        raise ConfigError(f'The record of "{id}" is damaged: {error!r}') from None
+    recorded = [step for step in recording.steps if isinstance(step, RecordedCall)]
+    if not recorded:
+        raise ConfigError(f'No turn of "{id}" has called a tool, so there is nothing to replay.')
+    chosen = {id_of(call): list(to_run(runtime, recording, call, live)) for call in recorded}
+    session = await source.fork(
+        0,
+        id=f"replay-{secrets.token_hex(6)}",
+        loop=_OneCall(),
+        environments=environments,
+        options={"checkpoints": NO_CHECKPOINTS},
+        files=False,
+    )
+    player, ran, from_record = _Player(session, recording, noise), 0, 0
+    try:
+        for step in recording.steps:
+            if isinstance(step, Event):
+                await player.apply(step)
+                continue
+            from_record += not any(call is step for call in chosen[id_of(step)])
+            for call in chosen[id_of(step)]:
+                ran += 1
+                if difference := await player.play(call):
+                    return Replay(ran, from_record, difference)
+        return Replay(ran, from_record, None)
+    finally:
+        await session.delete()
+
+
+def id_of(call: RecordedCall) -> tuple[str, int]:
+    return call.started.session, call.started.seq
+
+
+class _Player:
+    def __init__(
+        self, session: Session, recording: Recording, noise: list[re.Pattern[str]]
+    ) -> None:
+        self._session, self._recording, self._noise = session, recording, noise
+        self._roots: dict[str, str] = {}
+
+    async def apply(self, checkpoint: Event) -> None:
+        name = checkpoint.data["environment"]
+        try:
+            self._roots[name] = await self._session.workspace(name).apply(checkpoint)
+        except ToolError as error:
+            raise ConfigError(f'Cannot set up "{name}" for the replay. {error.message}') from None
+
+    async def play(self, call: RecordedCall) -> Difference | None:
+        assert call.result
+        data, session = call.started.data, self._session
+        # A recorded command may name the folder that it ran in, which must not be touched now.
+        input = self._moved(data["input"], data["environment"])
+        turn = await session.send(json.dumps([data["tool"], input]))
+        while turn.status == "waiting":
+            if self._recording.imported:
+                await session.deny(reason="An approval in an imported session does not count.")
+            else:
+                await session.approve()
+            turn = await session.resume() or turn
+        result = turn.data or {"status": turn.status, "text": turn.error and turn.error.message}
+        # A job's number is its place in the journal, so only the status of its start can match.
+        was = "" if call.background else self._moved(call.result["text"], data["environment"])
+        now = "" if call.background and result["status"] == "ok" else result["text"]
+        recorded, replayed = f"{call.result['status']}\n{was}", f"{result['status']}\n{now}"
+        if self._quiet(recorded) == self._quiet(replayed):
+            return None
+        return Difference(call.turn, *id_of(call), data["tool"], data["input"], recorded, replayed)
+
+    def _moved(self, value: Any, environment: str) -> Any:
+        if isinstance(value, dict):
+            return {key: self._moved(each, environment) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self._moved(each, environment) for each in value]
+        old = self._recording.roots.get(environment, set()) - {"/", ""}
+        if not (isinstance(value, str) and old and environment in self._roots):
+            return value
+        roots = "|".join(map(re.escape, sorted(old, key=len, reverse=True)))
+        pattern = rf"(?<![\w.])(?:{roots})(?![\w-]|\.\w)"
+        return re.sub(pattern, lambda _: self._roots[environment], value)
+
+    def _quiet(self, text: str) -> str:
+        for pattern in self._noise:
+            text = pattern.sub("", text)
+        return text

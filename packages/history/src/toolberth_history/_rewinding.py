@@ -1,0 +1,127 @@
+"""Taking the conversation and the files back to the end of an earlier turn."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+
+from toolberth import ConfigError, Session, ToolError
+from toolberth_workspace import Undone
+
+SHOWN = 50
+MARKS = {"added": "restore", "modified": "revert", "deleted": "delete"}
+
+Chain = tuple[int, str, "Chain"] | None
+
+
+@dataclass(frozen=True)
+class Rewind:
+    """What a rewind has changed, or would. As text, it is a summary for a person."""
+
+    turn: int
+    dropped: dict[int, str]
+    """The prompt of each turn that leaves the conversation."""
+    returned: dict[int, str]
+    """And of each that an earlier rewind had dropped, and that comes back."""
+    files: dict[str, Undone]
+    """By environment."""
+    problems: list[str]
+    """Why some files cannot be taken back."""
+
+    def __str__(self) -> str:
+        turns = {"drop": self.dropped, "regain": self.returned}
+        groups = [
+            [f"{verb:8}turn {n}: {' '.join(text[:70].split())}" for n, text in prompts.items()]
+            for verb, prompts in turns.items()
+        ]
+        for name, undone in self.files.items():
+            groups.append([f"{MARKS[e.change]:8}{name}:{e.path}" for e in undone.changed])
+            groups.append([f"{'leave':8}{name}:{e.path} ({e.why})" for e in undone.left_alone])
+        lines = []
+        for group in groups:
+            lines += group[:SHOWN] + [f"{'':8}and {len(group) - SHOWN:,} more"] * (
+                len(group) > SHOWN
+            )
+        return "\n".join(lines + self.problems) or "Nothing changes."
+
+
+class _Past:
+    """Which turns were in the conversation, at every point."""
+
+    def __init__(self) -> None:
+        self.seqs = [0]
+        self.chains: list[Chain] = [None]
+        self.ends: list[int] = []
+        """By turn, from 0."""
+        self.rewinds: list[int] = []
+
+    @classmethod
+    async def of(cls, session: Session) -> "_Past":
+        past, in_turn, seq = cls(), False, 0
+        async for event in session.events():
+            seq, data = event.seq, event.data
+            if event.kind.startswith("turn.") and not past.ends:
+                past.ends.append(seq - 1)
+            if event.kind == "turn.started":
+                in_turn = True
+                past.seqs.append(seq)
+                past.chains.append((data["turn"], data["prompt"], past.chains[-1]))
+            elif event.kind in ("turn.finished", "session.imported") and in_turn:
+                in_turn = False
+                past.ends.append(seq)
+            elif event.kind == "session.rewound":
+                past.chains.append(past.chains[bisect_right(past.seqs, data["seq"]) - 1])
+                past.seqs.append(seq)
+                past.rewinds.append(seq)
+        past.ends = past.ends or [seq]
+        return past
+
+    def turns(self, seq: float) -> dict[int, str]:
+        chain, found = self.chains[bisect_right(self.seqs, seq) - 1], []
+        while chain:
+            number, prompt, chain = chain
+            found.append((number, prompt))
+        return dict(reversed(found))
+
+
+async def present_turns(session: Session) -> dict[int, str]:
+    """The number and the prompt of each turn that no rewind has dropped."""
+    return (await _Past.of(session)).turns(float("inf"))
+
+
+async def rewind(session: Session, turn: int, *, preview: bool = False) -> Rewind:
+    """Go back to where `turn` ended, or with 0 to the start. A `preview` changes nothing."""
+    past = await _Past.of(session)
+    if not 0 <= turn < len(past.ends):
+        had = len(past.ends) - 1
+        raise ConfigError(f'No turn {turn} has ended in "{session.id}". It has had {had}.')
+    return await _go_back(session, past, past.ends[turn], preview)
+
+
+async def undo_rewind(session: Session, *, preview: bool = False) -> Rewind:
+    """Go back to just before the last rewind."""
+    past = await _Past.of(session)
+    if not past.rewinds:
+        raise ConfigError(f'"{session.id}" has not been rewound.')
+    return await _go_back(session, past, past.rewinds[-1] - 1, preview)
+
+
+async def _go_back(session: Session, past: _Past, seq: int, preview: bool) -> Rewind:
+    if session.status != "idle":
+        raise ConfigError(f'"{session.id}" is {session.status}, and only an idle session rewinds.')
+    now, then, ended = past.turns(float("inf")), past.turns(seq), bisect_right(past.ends, seq) - 1
+    later = [event.data async for event in session.events(seq, kind="environment.checkpoint")]
+    problems = list({data["problem"]: None for data in later if "problem" in data})
+    names = sorted({data["environment"] for data in later if "problem" not in data})
+    if not later and now != then:
+        problems.append("No checkpoint was taken since then, so only the conversation goes back.")
+    if not preview:
+        # First, so that the journal has the intention. After a crash, rewinding again finishes it.
+        await session.rewind_transcript(seq)
+    files = {}
+    for name in names:
+        try:
+            files[name] = await session.workspace(name).undo(seq, ended, preview=preview)
+        except ToolError as error:
+            problems.append(f'The files of "{name}" cannot be taken back. {error.message}')
+    dropped = {number: prompt for number, prompt in now.items() if number not in then}
+    returned = {number: prompt for number, prompt in then.items() if number not in now}
+    return Rewind(max(then, default=0), dropped, returned, files, problems)

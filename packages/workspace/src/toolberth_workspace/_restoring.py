@@ -1,0 +1,172 @@
+"""Putting recorded files back: for a fork, a rewind or a replay."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from toolberth import Berth, ConfigError, Event, JournalError, SessionClosed, ToolError
+
+from . import _trees as trees
+from ._answers import Put
+from ._checkpoints import BATCH_FILES, delta_of, events_of, recorded, settings_of
+from ._request import Request
+from ._trees import Delta, Omission, Tree, Undone
+from ._worker.policy import Policy
+from ._worker.wire import Refusal
+
+if TYPE_CHECKING:
+    from ._instance import WorkspaceInstance
+
+BATCH_BYTES = 16 << 20
+
+Step = tuple[str, str | None, int, bytes]
+
+
+async def bequeath(berth: Berth, seq: int, has_folder: bool) -> Sequence[Event] | None:
+    """Where the last checkpoint is out of date at `seq`, the next one, which may be taken now."""
+    events = [event async for event in events_of(berth)]
+    good = [event for event in events if "problem" not in event.data]
+    last = next((event for event in reversed(good) if event.seq <= seq), None)
+    following = next((event for event in good if event.seq > seq), None)
+    start, end = last.seq if last else 0, following.seq if following else float("inf")
+    calls = [
+        event
+        async for event in berth.events(start, "tool.started")
+        if event.data["environment"] == berth.name and event.seq < end
+    ]
+    if last and last.data["reason"] != "before" and all(call.seq > seq for call in calls):
+        return ()
+    if not (good or berth.existing or has_folder):
+        return None
+    problems = [event.data["problem"] for event in events if start < event.seq < end]
+    problems += ["Checkpoints are off."] * (not settings_of(berth).enabled)
+    try:
+        if problems and any(c.seq > seq and c.data["origin"] in ("model", "loop") for c in calls):
+            raise ToolError("no_checkpoint", problems[0])
+        if following is None:
+            instance: WorkspaceInstance = await berth.instance()  # type: ignore[assignment]
+            await instance.checkpoints.take("outside")
+            following = await anext(e async for e in events_of(berth, seq) if "root" in e.data)
+        delta = await delta_of(berth, following)
+    except (ToolError, SessionClosed) as error:
+        raise ConfigError(
+            f'The files of "{berth.name}" at that point are not on record. {error} '
+            "You can fork without the files."
+        ) from None
+    hashes = {node.value for node in delta.values() if node and node.kind == "file"}
+    data = following.data | ({} if following.data["reason"] == "after" else {"reason": "outside"})
+    return [following.model_copy(update={"data": data, "blobs": (*{*hashes, *following.blobs},)})]
+
+
+async def inherit(instance: WorkspaceInstance) -> None:
+    await instance.checkpoints.load()
+    await _match(instance, dict(instance.checkpoints.tree), whole=True)
+
+
+async def catch_up(instance: WorkspaceInstance, checkpoint: Event) -> list[str]:
+    """Make the changes of another session's checkpoint, and give their paths."""
+    delta = await delta_of(instance.berth, checkpoint)
+    await _match(instance, delta, whole=checkpoint.data["first"])
+    return list(delta)
+
+
+async def _match(instance: WorkspaceInstance, wanted: Delta, whole: bool) -> None:
+    """A `whole` tree also takes the place of what an image or a seed has put there."""
+    present = await instance.checkpoints.look()
+    delta = (dict.fromkeys(present) if whole else {}) | wanted
+    # What has only gone out of sight, under a folder that is left out, stays.
+    delta = {path: node for path, node in delta.items() if node or not trees.lookup(wanted, path)}
+    failed = await restore(instance, present, _allowed(instance, present, delta, True)[0])
+    # A folder that still holds ignored files cannot go, and does no harm.
+    if problems := [f"{trees.shown(path)}: {why}" for path, why in failed.items() if delta[path]]:
+        raise ToolError("environment_unavailable", f"Cannot restore {problems[0]}.")
+
+
+async def undo(instance: WorkspaceInstance, after: int, turn: int, preview: bool) -> Undone:
+    checkpoints = instance.checkpoints
+    await checkpoints.take("outside")
+    present = dict(checkpoints.tree)
+    delta, left = trees.plan_undo(await recorded(instance.berth), after, turn)
+    delta, refused = _allowed(instance, present, delta, False)
+    left |= refused
+    if delta and not preview:
+        try:
+            failed = await restore(instance, present, delta)
+        finally:
+            await checkpoints.take("restored")
+        folders = {path for path in failed if not delta[path] and present[path].kind == "folder"}
+        left |= {path: why.lower() for path, why in failed.items() if path not in folders}
+        delta = {path: node for path, node in delta.items() if path not in failed}
+    omissions = [Omission(path=trees.shown(path), why=why) for path, why in sorted(left.items())]
+    return Undone(changed=trees.changes(present, delta), left_alone=omissions)
+
+
+def _allowed(
+    instance: WorkspaceInstance, present: Tree, delta: Delta, own: bool
+) -> tuple[Delta, dict[str, str]]:
+    """The part of the delta that needs doing and may be done, and why the rest may not."""
+    policy = Policy(**instance._policy)
+    policy.read_only &= not own
+    allowed: Delta = {}
+    refused: dict[str, str] = {}
+    for path, node in sorted(delta.items(), key=lambda pair: pair[0]):  # Folders first.
+        old = present.get(path)
+        if node == old or any(each and each.kind in trees.LEFT_OUT for each in (node, old)):
+            continue
+        above = [allowed.get(each, present.get(each)) for each in trees.ancestors(path)]
+        try:
+            if ".git" in path.lower().split("/"):
+                raise Refusal("denied", "it is in a git repository's own folder")
+            if node and any(each and each.kind in ("file", "link") for each in above):
+                raise Refusal("denied", "its folder has been replaced")
+            policy.check("It", posixpath.join(instance.root, path), write=True)
+            allowed[path] = node
+        except Refusal as refusal:
+            refused[path] = refusal.message[:1].lower() + refusal.message[1:].rstrip(".")
+    return allowed, refused
+
+
+async def restore(instance: WorkspaceInstance, present: Tree, delta: Delta) -> dict[str, str]:
+    """Give the reason for each path that could not be changed."""
+    failed: dict[str, str] = {}
+    steps: list[Step] = []
+    size = 0
+
+    async def send() -> None:
+        answer = await instance.request(Request("snapshots.put", {"steps": list(steps)}))
+        failed.update((path, why) for path, why in Put.read(answer).failed if path in delta)
+        steps.clear()
+
+    for path, kind, mode, value in _in_order(present, delta):
+        try:
+            content = await instance.berth.blob(value) if kind == "file" else _target(value)
+        except (JournalError, UnicodeError) as error:
+            raise ToolError("damaged", f"Cannot restore {trees.shown(path)}: {error}") from None
+        steps.append((path, kind, mode, content))
+        size += len(content)
+        if size >= BATCH_BYTES or len(steps) >= BATCH_FILES:
+            size = 0
+            await send()
+    if steps:
+        await send()
+    return failed
+
+
+def _target(value: str) -> bytes:
+    return value.encode(errors="surrogateescape")
+
+
+def _in_order(present: Tree, delta: Delta) -> list[tuple[str, str | None, int, str]]:
+    """Removals from the bottom up, then the rest from the top down. Folders are locked last."""
+    paths = sorted(delta)
+    steps: list[tuple[str, str | None, int, str]] = []
+    for path in reversed(paths):
+        old, new = present.get(path), delta[path]
+        if old and (new is None or (old.kind == "folder") != (new.kind == "folder")):
+            steps.append((path, None, 0, ""))
+    made = [(path, node) for path in paths if (node := delta[path])]
+    steps += [(p, n.kind, n.mode | 0o700 * (n.kind == "folder"), n.value) for p, n in made]
+    locked = [(p, n) for p, n in reversed(made) if n.kind == "folder" and ~n.mode & 0o700]
+    return steps + [(path, *node) for path, node in locked]

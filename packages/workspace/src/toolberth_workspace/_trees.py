@@ -1,0 +1,151 @@
+"""A workspace's files as checkpoints describe them. Nothing here does I/O.
+
+Each `environment.checkpoint` holds only what differs from the one before, so the tree at any
+point is a fold over them.
+"""
+
+import json
+import posixpath
+import re
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
+
+from toolberth import Event, ToolError
+
+from ._answers import Answer
+
+KEPT = ("file", "link", "folder")
+LEFT_OUT = {
+    "ignored": "it is ignored",
+    "large": "it is too large",
+    "secret": "it holds a secret",
+    "special": "it is a socket, a pipe or a device",
+    "unreadable": "it could not be read",
+}
+_ODD_PATH = re.compile(r"(?:^|/)\.{0,2}(?:/|\Z)|\0")
+
+
+class Node(NamedTuple):
+    kind: str
+    mode: int = 0
+    value: str = ""
+    """A file's hash, a link's target, or a sign by which to see that a left-out file changed."""
+
+
+Tree = dict[str, Node]
+Delta = dict[str, Node | None]
+
+
+class Change(Answer):
+    path: str
+    change: Literal["added", "modified", "deleted"]
+
+
+class Omission(Answer):
+    path: str
+    why: str
+
+
+class Undone(Answer):
+    """What undoing does to each file, and the files that it leaves alone."""
+
+    changed: list[Change]
+    left_alone: list[Omission]
+
+
+def parse(pairs: object) -> Delta:
+    """Check what came from a worker, which commands can imitate, or from an imported file."""
+    delta: Delta = {}
+    for pair in pairs if isinstance(pairs, list) else [None]:
+        match pair:
+            case [str(path), None] if not _ODD_PATH.search(path):
+                delta[path] = None
+            case [str(path), [str(kind), int(mode), str(value)]] if (
+                kind in KEPT or kind in LEFT_OUT
+            ) and not _ODD_PATH.search(path):
+                delta[path] = Node(kind, mode & 0o777, value)
+            case _:
+                raise ToolError("damaged", f"A list of files is damaged at {str(pair)[:200]!r}.")
+    return delta
+
+
+def encode(delta: Delta) -> bytes:
+    return json.dumps(list(delta.items()), separators=(",", ":")).encode()
+
+
+def decode(blob: bytes) -> Delta:
+    try:
+        return parse(json.loads(blob))
+    except (ValueError, RecursionError):
+        return parse(None)
+
+
+def apply(tree: Tree, delta: Delta) -> None:
+    for path, node in delta.items():
+        if node:
+            tree[path] = node
+        else:
+            tree.pop(path, None)
+
+
+def ancestors(path: str) -> Iterable[str]:
+    while path := posixpath.dirname(path):
+        yield path
+
+
+def lookup(tree: Mapping[str, Node | None], path: str) -> Node | None:
+    """The path's node. What is in a folder that was left out is left out too, and not absent."""
+    if node := tree.get(path):
+        return node
+    above = map(tree.get, ancestors(path))
+    return next((each for each in above if each and each.kind in LEFT_OUT), None)
+
+
+def changes(tree: Tree, delta: Delta) -> list[Change]:
+    """The files and links that the delta changes, as far as can be told."""
+    found = []
+    for path, node in delta.items():
+        old, new = lookup(tree, path), node or lookup(delta, path)
+        kinds = {each.kind for each in (old, new) if each}
+        if "ignored" not in kinds and kinds - {"folder"}:
+            found.append((path, "modified" if old and new else "added" if new else "deleted"))
+    return [Change(path=shown(path), change=change) for path, change in sorted(found)]
+
+
+def shown(path: str) -> str:
+    return path.encode(errors="replace").decode()
+
+
+def plan_undo(
+    checkpoints: Iterable[tuple[Event, Delta]], after: int, turn: int
+) -> tuple[Delta, dict[str, str]]:
+    """What takes back the later turns and rewinds, and why each other changed path stays."""
+    tree: Tree = {}
+    wanted: Delta = {}
+    pinned: set[str] = set()
+    left: dict[str, str] = {}
+    for event, delta in checkpoints:
+        reason = event.data["reason"]
+        ours = reason == "restored" or (reason == "after" and event.data["turn"] > turn)
+        if event.seq > after and ours:
+            for path in delta:
+                wanted.setdefault(path, lookup(tree, path))
+        elif event.seq > after and reason != "after" and not event.data["first"]:
+            for change in changes(tree, delta):
+                left[change.path] = "it was changed outside the turns"
+            pinned |= delta.keys() & wanted.keys()
+        apply(tree, delta)
+    undo: Delta = {}
+    for path, node in wanted.items():
+        if path in pinned:
+            continue
+        left.pop(shown(path), None)  # The person's version came first, and is what comes back.
+        now = lookup(tree, path)
+        missing = [each.kind for each in (node, now) if each and each.kind in LEFT_OUT]
+        if node == now:
+            continue
+        if not missing:
+            undo[path] = node
+        elif any(each and each.kind == "file" for each in (node, now)) or "ignored" not in missing:
+            left[path] = f"no checkpoint has it, because {LEFT_OUT[missing[0]]}"
+    return undo, left

@@ -1,0 +1,264 @@
+"""What checkpoints need of a tree: seeing what has changed, reading it, and putting it back.
+
+A node is `(kind, mode, value)`: a file's value is its hash, and a link's is its target.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+import threading
+import time
+from contextlib import suppress
+from operator import attrgetter
+
+from .walk import Listing, Walker
+from .wire import Refusal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .call import Call, Place
+
+    Node = tuple[str, int, str]
+    Stamp = tuple[int, int, int, int, int]
+
+IGNORED = ("ignored", 0, "")
+UNREADABLE = ("unreadable", 0, "")
+BATCH_BYTES = 16 << 20
+
+_stamp = attrgetter("st_mode", "st_size", "st_ctime_ns", "st_mtime_ns", "st_ino")
+_scanning = threading.Lock()
+_scanners: dict[Place, Scanner] = {}
+
+
+def check_size(entries: int, size: int, limits: dict[str, int]) -> None:
+    if entries > limits["max_entries"]:
+        raise Refusal("too_large", f"It has over {limits['max_entries']:,} files and folders.")
+    if size > limits["max_bytes"]:
+        raise Refusal("too_large", f"Its files come to over {limits['max_bytes']:,} bytes.")
+
+
+class Folder:
+    """One folder as it was seen. A stamp is None where it cannot vouch for the content."""
+
+    def __init__(self, stamp: Stamp | None) -> None:
+        self.stamp = stamp
+        self.rules: bytes | None = None
+        self.paths: list[bytes] = []
+        self.stamps: list[Stamp | None] = []
+        self.subfolders: list[str] = []
+        self.ignored: list[str] = []
+        self.nodes: dict[str, Node] = {}
+        self.size = 0
+
+
+class Scanner:
+    """A scan costs one `lstat` for each entry. Only what has changed is listed or read again."""
+
+    def __init__(self, place: Place) -> None:
+        self.place, self.id = place, ""
+        self.folders: dict[str, Folder] = {}
+
+    def scan(self, call: Call, limits: dict[str, int]) -> dict[str, Node | None]:
+        self.limits, self.began = limits, time.time_ns()
+        self.walker = Walker(self.place.policy, self.place.root)
+        old, new, entries, size = self.folders, {}, 0, 0
+        stack = [(self.place.root, False)]
+        while stack and not call.cancelled:
+            path, new_rules = stack.pop()
+            known = old.get(path)
+            folder = new[path] = self.look(path, known, new_rules)
+            new_rules = new_rules or known is None or known.rules != folder.rules
+            stack += [(each, new_rules) for each in folder.subfolders]
+            entries, size = entries + len(folder.paths) + len(folder.ignored), size + folder.size
+            check_size(entries, size, limits)  # Before any file is read.
+        changes: dict[str, Node | None] = {}
+        for path, folder in old.items():
+            if new.get(path) is not folder:
+                changes.update(dict.fromkeys(folder.nodes))
+        for path, folder in new.items():
+            if call.cancelled:
+                break
+            if folder is not old.get(path):
+                self.describe(folder, old.get(path) or Folder(None), changes)
+        if call.cancelled:
+            raise Refusal("cancelled", "The scan was cancelled.")
+        self.folders, self.id = new, os.urandom(8).hex()
+        return changes
+
+    def look(self, path: str, known: Folder | None, new_rules: bool) -> Folder:
+        """`known` itself if nothing in the folder has changed."""
+        folder = Folder(None)
+        try:
+            stamp = _stamp(os.lstat(path))
+            if known and known.stamp == stamp and not new_rules and self.has_rules(path, known):
+                with suppress(OSError):
+                    folder.stamps = list(map(_stamp, map(os.lstat, known.paths)))
+                    if folder.stamps == known.stamps:
+                        return known
+                    folder.stamp, folder.rules, folder.paths = stamp, known.rules, known.paths
+                    folder.subfolders, folder.ignored = known.subfolders, known.ignored
+            if folder.stamp is None:
+                self.read_entries(path, folder)
+                folder.stamp = self.settled(stamp)
+        except OSError:
+            if path == self.place.root:
+                raise
+            return Folder(None)
+        largest = self.limits["max_file_bytes"]
+        folder.size = sum(
+            s[1] for s in folder.stamps if s and stat.S_ISREG(s[0]) and s[1] <= largest
+        )
+        return folder
+
+    def has_rules(self, path: str, known: Folder) -> bool:
+        return known.rules is None or known.rules == self.walker.tree.ignore_file(path)
+
+    def read_entries(self, path: str, folder: Folder) -> None:
+        policy, inside = self.place.policy, path.rstrip("/") + "/"
+        for name, kind in self.walker.tree.entries(path):
+            entry, is_folder = inside + name, kind == "folder"
+            if name == ".gitignore":
+                folder.rules = self.walker.tree.ignore_file(path)
+            allowed = policy.allows(entry)
+            if self.walker.ignored(entry, is_folder):
+                folder.ignored += [entry] * allowed
+                continue
+            if is_folder and policy.may_hold_allowed(entry):
+                folder.subfolders.append(entry)
+            if allowed:
+                with suppress(FileNotFoundError):
+                    folder.stamps.append(_stamp(os.lstat(entry)))
+                    folder.paths.append(os.fsencode(entry))
+            check_size(len(folder.paths) + len(folder.ignored), 0, self.limits)
+
+    def describe(self, folder: Folder, known: Folder, changes: dict[str, Node | None]) -> None:
+        skip = len(self.place.root.rstrip("/")) + 1
+        before = dict(zip(known.paths, known.stamps))  # noqa: B905
+        folder.nodes = {path[skip:]: IGNORED for path in folder.ignored}
+        for index, (path, stamp) in enumerate(zip(folder.paths, folder.stamps)):  # noqa: B905
+            assert stamp
+            name = os.fsdecode(path)[skip:]
+            if before.get(path) == stamp:
+                folder.nodes[name] = known.nodes[name]
+                del changes[name]
+            else:
+                folder.nodes[name] = changes[name] = self.node(path, stamp)
+                folder.stamps[index] = self.settled(stamp)
+        changes.update((path[skip:], IGNORED) for path in folder.ignored)
+
+    def settled(self, stamp: Stamp) -> Stamp | None:
+        # A second change within one tick of the file system's clock would leave the same stamp.
+        tick = 20_000_000 if stamp[2] % 10**9 else 2 * 10**9
+        return stamp if stamp[2] < self.began - tick else None
+
+    def node(self, path: bytes, stamp: Stamp) -> Node:
+        mode, size, _, modified, _ = stamp
+        try:
+            if stat.S_ISDIR(mode):
+                readable = os.access(path, os.R_OK | os.X_OK)
+                return ("folder", mode & 0o777, "") if readable else UNREADABLE
+            if stat.S_ISLNK(mode):
+                return "link", 0, os.fsdecode(os.readlink(path))
+            if not stat.S_ISREG(mode):
+                return "special", 0, ""
+            if size > self.limits["max_file_bytes"]:
+                return "large", 0, f"{size} {modified}"
+            return "file", mode & 0o777, hashlib.sha256(_content(path, size)).hexdigest()
+        except OSError:
+            return UNREADABLE
+
+
+def _content(path: str | bytes, most: int) -> bytes:
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode) or status.st_size > most:
+            raise OSError
+        return file.read(status.st_size)
+
+
+def _unlinked(place: Place, name: str) -> str:
+    """The entry's own path, if no link leads to it."""
+    path = os.path.join(place.root, name)
+    folder = os.path.normpath(os.path.join(os.path.realpath(place.root), os.path.dirname(name)))
+    if os.path.realpath(folder) != folder:
+        raise OSError(0, "A link stands where its folder was")
+    return path
+
+
+def scan(call: Call, since: str | None, limits: dict[str, int]) -> dict[str, Any]:
+    """The nodes that may differ from those of the scan `since`, or else all of them."""
+    with _scanning:
+        if call.place not in _scanners:
+            _scanners.clear()
+            _scanners[call.place] = Scanner(call.place)
+        scanner = _scanners[call.place]
+        whole = since != scanner.id
+        nodes = scanner.scan(call, limits)
+        if whole:
+            nodes = {k: v for folder in scanner.folders.values() for k, v in folder.nodes.items()}
+        return {"id": scanner.id, "whole": whole, "nodes": list(nodes.items())}
+
+
+def admitted(call: Call, listing: dict[str, Any]) -> dict[str, Any]:
+    """For a tree that is elsewhere: each path that a scan comes to, and whether it is ignored."""
+    tree = Listing(listing["kinds"], listing["ignore_files"])
+    walker = Walker(call.place.policy, listing["real"], tree)
+    return {"paths": [(path, ignored) for path, _, ignored in walker.walk()]}
+
+
+def fetch(call: Call, paths: list[str], most: int) -> dict[str, Any]:
+    """The contents of the first few files, or None for one that cannot be read."""
+    contents: list[bytes | None] = []
+    size = 0
+    while len(contents) < len(paths) and size < BATCH_BYTES:
+        content = None
+        with suppress(OSError):
+            content = _content(_unlinked(call.place, paths[len(contents)]), most)
+            size += len(content)
+        contents.append(content)
+    return {"contents": contents}
+
+
+def put(call: Call, steps: list[tuple[str, str | None, int, bytes]]) -> dict[str, Any]:
+    """Make each path a file, a link or a folder, or with no kind remove it."""
+    failed = []
+    for name, kind, mode, content in steps:
+        try:
+            _put(_unlinked(call.place, name), kind, mode, content)
+        except OSError as error:
+            failed.append((name, str(error.strerror)))
+    return {"failed": failed}
+
+
+def _put(path: str, kind: str | None, mode: int, content: bytes) -> None:
+    if kind is None:
+        with suppress(FileNotFoundError):
+            (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
+        return
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    if kind == "folder":
+        if os.path.islink(path):
+            raise OSError(0, "It is a link")
+        os.makedirs(path, exist_ok=True)
+        os.chmod(path, mode | os.stat(path).st_mode & (stat.S_ISGID | stat.S_ISVTX))
+        return
+    temporary = os.path.join(os.path.dirname(path), f".toolberth-{os.urandom(6).hex()}")
+    try:
+        if kind == "link":
+            os.symlink(content, temporary)
+        else:
+            with open(temporary, "xb") as file:
+                os.fchmod(file.fileno(), mode)
+                file.write(content)
+        with suppress(OSError):  # As root, keep it its owner's.
+            owner = os.lstat(path if os.path.lexists(path) else os.path.dirname(path))
+            os.lchown(temporary, owner.st_uid, owner.st_gid)
+        os.replace(temporary, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise
