@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from toolberth import ConfigError
 
 MAX_TASKS = 100_000
@@ -44,8 +44,16 @@ BY_NAME = {name: kind for kind in KINDS for name in (kind.name, *kind.aliases)}
 OS_TOOLS = {kind.short: kind.tool for kind in KINDS if kind.type == "os" and kind.tool}
 
 
+def _allow_nulls(schema: dict[str, Any]) -> None:
+    fields = schema["properties"]
+    for name in fields.keys() - schema["required"]:
+        fields[name] = {"anyOf": [fields[name], {"type": "null"}]}
+
+
 class Lenient(BaseModel):
     """Clients in Go send null for what is empty, and fields that we have no use for."""
+
+    model_config = ConfigDict(strict=True, json_schema_extra=_allow_nulls)
 
     @model_validator(mode="before")
     @classmethod

@@ -1,0 +1,207 @@
+import asyncio
+import json
+
+import pytest
+from toolberth import JournalError, Placement, Preset, tool
+from toolberth_env_host import Host
+from toolberth_server._client import main
+
+
+@tool
+async def add(a: int, b: int) -> int:
+    return a + b
+
+
+@pytest.fixture
+def start(serve, work):
+    return lambda **options: serve(
+        environments={"here": Host(root=work)},
+        tools=[add],
+        defaults=Preset(tools=["add", Placement("add", name="inner", hidden=True)]),
+        options={"server": {"environment": "here", "allow": []}, **options},
+    )
+
+
+@pytest.fixture
+async def api(start):
+    return await start()
+
+
+def shell(id, script, *depends_on, **more):
+    return {
+        "id": id,
+        "type": "shell",
+        "params": {"script": script},
+        "depends_on": depends_on,
+    } | more
+
+
+def gate(id, *depends_on):
+    return shell(id, f"until [ -e {id}.open ]; do sleep 0.02; done", *depends_on)
+
+
+async def test_every_kind_and_alias_translates_and_stores_nothing(api):
+    tools = (await api.get("/adapters/tools")).json()["tools"]
+    kinds = (await api.get("/adapters/capabilities")).json()["action_kinds"]
+    assert [each["action_kind"] for each in tools] == kinds
+    assert (len(kinds), sum(len(each["aliases"]) for each in tools)) == (12, 12)
+    for each in tools:
+        for name in (each["action_kind"], *each["aliases"]):
+            input = {"tasks": [{"id": "a", "type": "noop"}]}
+            body = {"action_id": "a", "action": {"kind": name, "tool_name": "add", "input": input}}
+            answer = (await api.post("/adapters/translate", json=body)).json()
+            trace = answer["translation_trace"]
+            assert (answer["accepted"], answer["task_ids"]) == (0, ["a"])
+            assert (trace["source_kind"], trace["normalized_kind"]) == (name, each["action_kind"])
+    assert (await api.get("/sessions")).json() == []
+
+
+async def test_each_kind_runs(api):
+    for kind, input, expected in [
+        ("file.write", {"path": "a", "content": "hi"}, {"bytes_written": 2}),
+        ("file.read", {"path": "a"}, {"content": "hi", "size": 2}),
+        ("bash", {"command": "cat", "args": ["a"]}, {"stdout": "hi", "runner": "direct"}),
+        ("command", {"program": "cat", "args": ["a"]}, {"stdout": "hi", "exit_code": 0}),
+        ("script", {"script": "cat a", "interpreter": ["sh"]}, {"stdout": "hi"}),
+        ("cli.run", {"command": "cat", "args": ["a"]}, {"output": "hi", "args": ["a"]}),
+        ("sleep", {"duration_ms": 1}, {"slept_ms": 1}),
+        ("mcp.call", {"tool_name": "add", "a": 1, "b": 2}, {"data": 3}),
+        ("task_graph.submit", {"task_graph": {"tasks": [{"id": "n", "type": "noop"}]}}, {"ok": 1}),
+        ("shell", {"script": "head -c 99999 /dev/zero | tr '\\0' x"}, {"stdout": "x" * 99999}),
+    ]:
+        task = await api.act(kind, input)
+        assert (task["status"], task["run_status"]) == ("success", "success"), task
+        assert expected.items() <= task["result"].items()
+        assert task["runtime"]["output"] == task["result"]
+
+
+async def test_a_failure_says_why(api):
+    for kind, input, code in [
+        ("shell", {"script": "exit 3"}, "exit_nonzero"),
+        ("shell", {}, "invalid_input"),
+        ("file.read", {"path": "../outside"}, "denied"),
+        ("http.request", {"url": f"{api.server.url}/health"}, "denied"),
+        ("tcp", {"address": api.server.url.removeprefix("http://")}, "denied"),
+        ("dns", {"name": "localhost"}, "denied"),
+        ("mcp.call", {"tool_name": "inner", "a": 1, "b": 2}, "not_found"),
+    ]:
+        task = await api.act(kind, input)
+        assert (task["status"], task["runtime"]["error"]["code"]) == ("failed", code)
+    task = await api.act("sleep", {"duration_ms": 60_000}, timeout=20, retry=1)
+    assert (task["runtime"]["error"]["code"], task["runtime"]["attempt"]) == ("timeout", 2)
+
+
+async def test_without_an_environment_no_program_runs(serve):
+    api = await serve()
+    assert (await api.post("/tasks", json={"tasks": [shell("a", "true")]})).status_code == 400
+    assert (await api.act("noop", {}))["status"] == "success"
+
+
+async def test_a_bad_graph_is_refused_whole(api):
+    good = {"id": "good", "type": "noop"}
+    for tasks in (
+        [],
+        [good, {"type": "noop"}],
+        [good, good],
+        [good, {"id": "a", "type": "magic"}],
+        [good, {"id": "a", "type": "os", "tool_name": "magic"}],
+        [good, shell("a", "true", "b"), shell("b", "true", "a")],
+        [good, shell("a", "true", "missing")],
+    ):
+        response = await api.post("/tasks", json={"tasks": tasks})
+        assert (response.status_code, list(response.json())) == (400, ["error"])
+    assert (await api.get("/tasks")).json() == []
+
+
+async def test_an_id_runs_once_across_servers(api, start, work):
+    other, task = await start(), shell("a/b c", "echo ran >> log")
+    answers = await asyncio.gather(*(each.submit(task) for each in (api, api)))
+    await api.finished("a/b c")
+    assert answers == [await other.submit(task)] * 2 == [{"accepted": 1, "task_ids": ["a/b c"]}] * 2
+    assert (await other.post("/tasks", json={"tasks": [shell("a/b c", "true")]})).status_code == 409
+    await other.submit(task, shell("next", "echo next >> log", "a/b c"))
+    await api.finished("next")
+    assert (work / "log").read_text() == "ran\nnext\n"
+
+
+async def test_a_task_waits_for_one_of_an_earlier_graph(api, work):
+    await api.submit(gate("first"), shell("broken", "false"))
+    await api.submit(shell("second", "test -e first.open", "first"), shell("no", "true", "broken"))
+    assert (await api.finished("no"))["status"] == "skipped"
+    assert (await api.get("/tasks/second")).json()["run_status"] == "accepted"
+    (work / "first.open").touch()
+    assert (await api.finished("second"))["status"] == "success"
+
+
+async def test_cancelling_through_any_server_skips_descendants_only(api, start, work):
+    other = await start()
+    await api.submit(gate("a"), shell("b", "true", "a"), gate("c"))
+    await api.until("/tasks/a", lambda task: task["status"] == "running")
+    assert (await other.post("/tasks/a/cancel")).status_code == 202
+    assert (await api.finished("a"))["run_status"] == "cancelled"
+    (work / "c.open").touch()
+    assert [(await api.finished(id))["status"] for id in "abc"] == ["failed", "skipped", "success"]
+    assert (await api.post("/tasks/c/cancel")).json()["status"] == "success"
+    assert (await api.post("/tasks/z/cancel")).status_code == 404
+
+
+async def test_deleting_frees_the_id_and_at_last_the_session(api):
+    await api.submit(gate("a"), gate("b"))
+    assert (await api.delete("/tasks/a")).status_code == 204
+    assert [task["id"] for task in (await api.get("/tasks")).json()] == ["b"]
+    assert [(await api.delete("/tasks/b")).status_code for _ in range(2)] == [204, 404]
+    assert (await api.get("/sessions")).json() == []
+    await api.submit(shell("a", "true"))
+    assert (await api.finished("a"))["status"] == "success"
+
+
+async def test_a_task_that_needs_an_approval_waits_alone(start):
+    api = await start(permissions={"os_shell": {"*": "allow", "touch *": "ask"}})
+    await api.submit(shell("a", "touch a"), shell("b", "touch b"), shell("free", "true"))
+    session = f"/sessions/{(await api.finished('free'))['session']}"
+    await api.until(f"{session}/events?kind=turn.paused", lambda page: page["events"])
+    await api.post("/tasks/b/cancel")
+    assert (await api.finished("b"))["run_status"] == "cancelled"
+    approvals = (await api.get(session)).json()["approvals"]
+    [seq] = [each["seq"] for each in approvals if each["input"]["script"] == "touch a"]
+    await api.post(f"{session}/approve", json={"seq": seq})
+    assert (await api.finished("a"))["status"] == "success"
+
+
+async def test_a_graph_that_was_claimed_but_not_begun_begins_at_the_next_start(api, start):
+    async def stop(*args, **kwargs):
+        raise JournalError("The server stops here.")
+
+    api.server.runtime.dispatcher.submit = stop
+    assert (await api.post("/tasks", json={"tasks": [shell("a", "true")]})).status_code == 503
+    assert (await (await start()).finished("a"))["status"] == "success"
+
+
+async def test_the_client_prints_an_envelope(api, tmp_path, monkeypatch, capsys):
+    async def run(*arguments, body=None):
+        if body:
+            (tmp_path / "body.json").write_text(json.dumps(body), encoding="utf-8-sig")
+            arguments += ("--file", str(tmp_path / "body.json"))
+        status = await asyncio.to_thread(main, arguments)
+        envelope = json.loads(capsys.readouterr().out)
+        return status, envelope["data" if envelope["ok"] else "error"]
+
+    monkeypatch.setenv("TOOLBERTH_URL", api.server.url)
+    monkeypatch.delenv("TOOLBERTH_TOKEN", raising=False)
+    assert (await run("health"))[1]["status"] == "ok"
+    status, error = await run("tools")
+    assert (status, error["status_code"], len(error)) == (1, 401, 4)
+    monkeypatch.setenv("TOOLBERTH_TOKEN", api.server.token)
+    for command in ("tools", "capabilities"):
+        assert (await run(command))[1]["schema_version"] == "adapter.v1"
+    action = {"action_id": "../a?", "action": {"kind": "noop"}}
+    assert (await run("translate", body=action))[1]["accepted"] == 0
+    assert (await run("act", body=action))[1]["accepted"] == 1
+    status, data = await run("wait", "../a?")
+    assert (status, data["tasks"][0]["status"]) == (0, "success")
+    await run("submit", body={"tasks": [gate("slow")]})
+    assert "still" in (await run("wait", "slow", "--timeout", "0"))[1]["message"]
+    await run("cancel", "slow")
+    status, data = await run("wait", "slow")
+    assert (status, data["tasks"][0]["run_status"]) == (1, "cancelled")
+    assert (await run("wait"))[0] == 2
