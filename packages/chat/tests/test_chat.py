@@ -7,7 +7,7 @@ from textual.events import Key
 from textual.widgets import Markdown, OptionList
 from toolberth import Preset
 from toolberth_chat._app import ChatApp
-from toolberth_chat._asking import Picker, Prompt, Question
+from toolberth_chat._asking import Confirmation, Picker, Prompt, Question
 from toolberth_terminal import choose_session
 from toolberth_testing import ScriptedModel, until
 
@@ -109,3 +109,32 @@ async def test_the_picker_resumes_a_long_session_and_mounts_only_its_end(chat, m
         await pilot.press("g", "enter")
         await until(lambda: said(app)[-1] == "More.")
     assert [each.id for each in await runtime.list_sessions()] == [long.id]
+
+
+async def test_a_rewind_is_shown_first_and_can_be_undone(chat, tmp_path):
+    file = tmp_path / "work/a"
+    script = ["Hello.", ("write", {"path": "a", "content": "1"}), "Written."]
+    async with chat(script, rules={"write": "allow"}) as (app, pilot):
+
+        async def choose(*keys):
+            await pilot.press("ctrl+r")
+            await until(lambda: isinstance(app.screen, Picker))
+            await pilot.press(*keys, "enter")
+            await until(lambda: isinstance(app.screen, Confirmation))
+
+        for prompt in ("hi", "write it"):
+            await app.session.send(prompt)
+        await choose()
+        assert "delete  host:a" in str(app.screen.query_one("Static").content)
+        await pilot.press("escape")
+        assert file.exists()
+
+        await choose()
+        await pilot.press("enter")
+        await until(lambda: app.screen_stack[0].query_one(Prompt).text == "write it")
+        assert (file.exists(), said(app)[:-1]) == (False, ["hi", "Hello."])
+
+        await choose("down")
+        await pilot.press("enter")
+        await until(lambda: said(app)[:-1] == ["hi", "Hello.", "write it", "Written."])
+        assert file.read_text() == "1"

@@ -5,6 +5,7 @@ import time
 from argparse import Namespace
 from collections.abc import Awaitable
 from contextlib import ExitStack
+from functools import partial
 from typing import ClassVar
 
 from textual.app import App, ComposeResult
@@ -12,9 +13,10 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 from textual.widgets import Footer, Static
 from toolberth import Approval, Event, Message, Permit, Runtime, Session, ToolberthError
+from toolberth_history import present_turns, rewind, undo_rewind
 from toolberth_terminal import choose_session, describe_approval, printable
 
-from ._asking import Picker, Prompt, Question
+from ._asking import Confirmation, Picker, Prompt, Question
 from ._calls import Calls
 from ._conversation import Conversation, Remark
 
@@ -29,6 +31,7 @@ class ChatApp(App[None]):
         Binding("ctrl+y", "decide(True)", "Allow", priority=True),
         Binding("ctrl+n", "decide(False)", "Deny", priority=True),
         Binding("ctrl+o", "pick", "Sessions", priority=True),
+        Binding("ctrl+r", "rewind", "Rewind", priority=True),
         Binding("ctrl+t", "toggle_calls", "Calls", priority=True),
         Binding("pageup", "page(-1)", show=False, priority=True),
         Binding("pagedown", "page(1)", show=False, priority=True),
@@ -69,11 +72,15 @@ class ChatApp(App[None]):
         """Show the session's history, and go on with what it left unfinished."""
         self._calls.clear()
         self._seconds = self._since = 0.0
-        remarks = []
+        remarks: list[Remark] = []
+        self._watching.close()
         self._watching.enter_context(self.session.watch(self._events.put_nowait))
+        present, dropped = await present_turns(self.session), False
         async for event in self.session.events():
             self._count(event)
-            remarks += _remarks(event)
+            if event.kind == "turn.started":
+                dropped = event.data["turn"] not in present
+            remarks += () if dropped else _remarks(event)
             self._drawn = event.seq
         await self._conversation.show(remarks)
         self._draw_status()
@@ -161,7 +168,7 @@ class ChatApp(App[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "decide":
             return self._question is not None and len(self.screen_stack) == 1
-        return action not in ("pick", "page") or len(self.screen_stack) == 1
+        return action not in ("pick", "page", "rewind") or len(self.screen_stack) == 1
 
     def action_decide(self, allowed: bool) -> None:
         if self._question and self._question.is_mounted:
@@ -180,6 +187,29 @@ class ChatApp(App[None]):
             else self._conversation.scroll_page_up
         )
         page(animate=False)
+
+    def action_rewind(self) -> None:
+        self._attempt(self._rewind())
+
+    async def _rewind(self) -> None:
+        session = self.session
+        prompts = await present_turns(session)
+        earlier = dict(zip(prompts, [0, *prompts], strict=False))
+        lines = {str(n): f"{n:>3}  {' '.join(prompts[n][:200].split())}" for n in reversed(prompts)}
+        if await self.runtime.journal.read(session.id, limit=1, kind="session.rewound"):
+            lines["undo"] = "     Undo the last rewind"
+        chosen = await self.push_screen_wait(Picker("Go back to before", lines)) if lines else None
+        if chosen is None:
+            return
+        turn = None if chosen == "undo" else int(chosen)
+        go = partial(rewind, session, earlier[turn]) if turn else partial(undo_rewind, session)
+        if await self.push_screen_wait(Confirmation("Rewind", str(await go(preview=True)))):
+            done = await go(preview=False)
+            await self._enter()
+            await self._conversation.add(Remark("note", f"Rewound.\n{done}"))
+            prompt = self.screen_stack[0].query_one(Prompt)
+            if turn and not prompt.text:
+                prompt.insert(printable(prompts[turn]))
 
     def action_pick(self) -> None:
         self._attempt(self._pick())

@@ -91,3 +91,21 @@ class Picker(ModalScreen[str | None]):
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.dismiss(list(self._lines)[event.option_index])
+
+
+class Confirmation(ModalScreen[bool]):
+    """Shows what is about to happen."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "dismiss(True)", "Go ahead"),
+        Binding("escape", "dismiss(False)", "Cancel"),
+    ]
+
+    def __init__(self, title: str, text: str) -> None:
+        super().__init__()
+        self._title, self._text = title, text
+
+    def compose(self) -> ComposeResult:
+        box = VerticalScroll(Static(printable(self._text), markup=False))
+        box.border_title, box.border_subtitle = self._title, "Enter goes ahead, Esc cancels"
+        yield box

@@ -1,0 +1,56 @@
+from types import SimpleNamespace
+
+import pytest
+from toolberth_env_host import Host
+from toolberth_testing import ScriptedModel
+
+
+def run_the_prompt(request):
+    """A prompt that begins with $ is a command."""
+    last = request.messages[-1]
+    if last.role == "user" and last.text.startswith("$"):
+        return "bash", {"command": last.text[1:]}
+    return "Done."
+
+
+@pytest.fixture(autouse=True)
+def root(tmp_path, monkeypatch):
+    for name in ("XDG_DATA_HOME", "XDG_CONFIG_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    (tmp_path / "project").mkdir()
+    return tmp_path / "project"
+
+
+@pytest.fixture
+def begin(make_runtime, root):
+    async def begin(*prompts, script=run_the_prompt, host=None, placed=(), session=None, **more):
+        runtime = await make_runtime(
+            environments={"here": Host(root=root, **host or {})},
+            models={"m": ScriptedModel(script)},
+            **more,
+        )
+        tools = ["bash@here", "read@here", "write@here", *placed]
+        made = await runtime.create_session(tools, id="s", model="m", **session or {})
+        for prompt in prompts:
+            assert (await made.send(prompt)).status == "ok"
+        return runtime, made
+
+    return begin
+
+
+@pytest.fixture
+def see():
+    async def sh(session, command):
+        return (await session.workspace().exec(["sh", "-c", command])).stdout.decode().split()
+
+    async def checkpoints(session):
+        return [event async for event in session.events(kind="environment.checkpoint")]
+
+    def files(folder):
+        found = (path for path in folder.rglob("*") if path.is_file())
+        return {str(path.relative_to(folder)): path.read_text().strip() for path in found}
+
+    def prompts(session):
+        return [message.text for message in session.transcript if message.role == "user"]
+
+    return SimpleNamespace(sh=sh, checkpoints=checkpoints, files=files, prompts=prompts)

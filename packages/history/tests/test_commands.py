@@ -1,0 +1,54 @@
+import asyncio
+import io
+import json
+
+import pytest
+from toolberth_cli import main
+
+
+@pytest.fixture
+async def cli(begin, root, tmp_path, capsys, monkeypatch):
+    _, session = await begin("$echo 1 >a", "$echo 2 >a; cat a", journal=tmp_path / "journal.db")
+    await session.close()
+    monkeypatch.chdir(tmp_path)
+    table = '[environments.here]\nkind = "host"\nroot = "project"'
+    (tmp_path / "first.toml").write_text(f'journal = "journal.db"\n{table}')
+    (tmp_path / "second.toml").write_text('journal = "second.db"')
+
+    async def run(line, config="first.toml"):
+        status = await asyncio.to_thread(main, [*line.split(), "--config", config])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+async def test_fork(cli, tmp_path):
+    status, out, err = await cli("fork s --turn 1 --as new")
+    assert (status, out, "forks/" in err) == (0, "new\n", True)
+    assert [path.read_text() for path in tmp_path.glob("*/toolberth/forks/*/a")] == ["1\n"]
+    assert (await cli("fork s --turn 9"))[0] == 2
+
+
+async def test_rewind_shows_its_plan_and_needs_a_yes(cli, root, monkeypatch):
+    status, _, err = await cli("rewind s")
+    assert (status, "revert  here:a" in err, "--yes" in err) == (2, True, True)
+    for answer, status, content in [("n\n", 1, "2\n"), ("Y\r\n", 0, "1\n")]:
+        monkeypatch.setattr("sys.stdin", typed := io.StringIO(answer))
+        typed.isatty = lambda: True
+        assert ((await cli("rewind s"))[0], (root / "a").read_text()) == (status, content)
+    shown = json.loads((await cli("rewind s --turn 0 --dry-run --json"))[1])
+    assert shown["files"]["here"]["changed"] == [{"path": "a", "change": "deleted"}]
+    assert ((await cli("rewind s --undo --yes"))[0], (root / "a").read_text()) == (0, "2\n")
+
+
+async def test_export_import_and_replay(cli):
+    assert (await cli("replay s"))[:2] == (
+        0,
+        "No call differs: 2 ran again, and 0 answered from the record.\n",
+    )
+    assert (await cli("export s"))[0] == 0
+    assert (await cli("export s journal.db"))[0] == (await cli("export nobody"))[0] == 2
+    assert (await cli("import s.jsonl", "second.toml"))[:2] == (0, "s\n")
+    assert (await cli("replay s", "second.toml"))[0] == 2
+    status, out, _ = await cli("replay s --on host --json", "second.toml")
+    assert (status, json.loads(out)["ran"]) == (0, 2)
