@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 IDLE_SECONDS = 60.0
 """How long a session stays open after its last work, so that its environments stay warm."""
+IDLE_SECONDS_WITHOUT_MODEL = 5.0
+"""The same for a loop such as a task graph's, whose sessions are many and seldom used again."""
 OWNER_PATIENCE_SECONDS = 2.0
 
 
@@ -142,8 +144,9 @@ class Dispatcher:
         if hold.session is None or hold.session.closed:
             del self._holds[id]
         else:
-            loop = asyncio.get_running_loop()
-            hold.timer = loop.call_later(IDLE_SECONDS, self._close_if_idle, id, hold)
+            used = vars(hold.session._owner).get("loop")  # Absent until a turn has needed it.
+            idle = IDLE_SECONDS_WITHOUT_MODEL if used and not used.uses_model else IDLE_SECONDS
+            hold.timer = asyncio.get_running_loop().call_later(idle, self._close_if_idle, id, hold)
 
     def _close_if_idle(self, id: str, hold: _Hold) -> None:
         assert hold.session
