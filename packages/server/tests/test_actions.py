@@ -73,6 +73,8 @@ async def test_each_kind_runs(api):
         assert (task["status"], task["run_status"]) == ("success", "success"), task
         assert expected.items() <= task["result"].items()
         assert task["runtime"]["output"] == task["result"]
+    checkpoints = await api.get(f"/sessions/{task['session']}/events?kind=environment.checkpoint")
+    assert checkpoints.json()["events"] == []
 
 
 async def test_a_failure_says_why(api):

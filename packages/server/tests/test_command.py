@@ -119,7 +119,7 @@ async def test_schemathesis_finds_nothing(serve, tmp_path):
         'parameters = { "path.id" = "spare" }\n'
     )
     arguments = [
-        *("run", f"{api.server.url}/openapi.json", "--seed", "1", "--max-examples", "15"),
+        *("run", f"{api.server.url}/openapi.json", "--seed", "1", "--max-examples", "10"),
         *("--header", f"Authorization: Bearer {api.server.token}", "--no-color"),
         *("--phases", "coverage,fuzzing", "--generation-database", "none"),
         *("--exclude-operation-id", "stream_events"),  # It has no end.

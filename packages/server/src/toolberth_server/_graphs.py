@@ -69,6 +69,8 @@ async def submit(caller: Caller, tasks: list[Task]) -> None:
                 id=GRAPH + token_hex(6),
                 loop="tasks",
                 metadata=caller.metadata,
+                # A session's first checkpoint reads the whole tree, and each action is a session.
+                options={"checkpoints": {"enabled": False}},
             )
             async with session:
                 await session.signal({"tasks": [bodies[t.id] for t in new], "earlier": earlier})

@@ -10,6 +10,17 @@ class Timeline {
   #cards = new Map();
   /** How many entries have opened by themselves. Each may load an image, so it is bounded. */
   #opened = 0;
+  /** The rows of a long session are drawn as their group comes near the screen. */
+  #nearby = new IntersectionObserver(
+    (groups) => {
+      for (const { target } of groups.filter((each) => each.isIntersecting)) {
+        this.#nearby.unobserve(target);
+        for (const entry of target.undrawn) this.#draw(entry);
+        target.undrawn.clear();
+      }
+    },
+    { root: $("#timeline"), rootMargin: "1000px" },
+  );
 
   constructor(id) {
     this.#id = id;
@@ -21,7 +32,15 @@ class Timeline {
     const view = $("#timeline");
     const atEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 40;
     for (const event of events) this.entries.apply(event);
-    for (const entry of this.entries.changed) this.#draw(entry);
+    const many = this.entries.changed.size > 3 * ROWS_PER_GROUP;
+    for (const entry of this.entries.changed) {
+      if (!entry.element) this.#place(entry);
+      const group = entry.element.parentNode;
+      if (many && group.undrawn) {
+        group.undrawn.add(entry);
+        this.#nearby.observe(group);
+      } else this.#draw(entry);
+    }
     this.filter(this.entries.changed);
     this.entries.changed.clear();
     this.#drawHeading();
@@ -45,7 +64,6 @@ class Timeline {
   }
 
   #draw(entry) {
-    if (!entry.element) this.#place(entry);
     const { element, type } = entry;
     element.className = `entry ${type} is-${entry.status}`;
     if (type === "turn") {
@@ -66,7 +84,7 @@ class Timeline {
 
   #place(entry) {
     const expands = !["turn", "answer", "files"].includes(entry.type);
-    entry.element = expands ? h("details", h("summary")) : h("div");
+    entry.element = expands ? h("details.entry", h("summary")) : h("div.entry");
     if (expands) entry.element.ontoggle = () => entry.element.open && showDetails(entry);
     if (entry.type === "turn") {
       $("#timeline").append((entry.section = h("section", entry.element)));
@@ -78,7 +96,7 @@ class Timeline {
     // The browser skips the layout of groups that are off the screen.
     const last = section.lastChild;
     const hasRoom = last?.className === "group" && last.childElementCount < ROWS_PER_GROUP;
-    (hasRoom ? last : section.appendChild(h("div.group"))).append(entry.element);
+    (hasRoom ? last : section.appendChild(h("div.group", { undrawn: new Set() }))).append(entry.element);
   }
 
   #drawHeading() {
