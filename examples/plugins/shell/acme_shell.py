@@ -2,8 +2,8 @@ import asyncio
 import os
 from asyncio.subprocess import PIPE
 
-from toolberth import LocalPath, hookimpl
-from toolberth_workspace import ExecInstance, ExecResult, Scratch, WorkspaceEnvironment
+from toolberth import hookimpl
+from toolberth_workspace import ExecInstance, ExecResult, FolderEnvironment, Scratch
 
 SCRATCH = Scratch("shell")
 
@@ -17,21 +17,22 @@ class ShellInstance(ExecInstance):
         return ExecResult(exit_code=process.returncode, stdout=stdout, stderr=stderr)
 
 
-class Shell(WorkspaceEnvironment):
+class Shell(FolderEnvironment):
     kind = "shell"
-    root: LocalPath
 
     @property
     def confined(self):
         return False
 
     async def start(self, berth):
+        self.check_root(berth)
         state = str(SCRATCH.of(berth))  # Any folder there that is outside the workspace.
         instance = ShellInstance(self, berth, root=str(self.root), state=state, folder=self.root)
         return await instance.open()
 
     async def remove(self, berth):
         await SCRATCH.remove(berth)
+        await super().remove(berth)
 
 
 @hookimpl

@@ -1,9 +1,11 @@
+import argparse
 import asyncio
 import io
 import json
 
 import pytest
 from toolberth_cli import main
+from toolberth_terminal import add_session_arguments, choose_session
 
 
 @pytest.fixture
@@ -52,3 +54,14 @@ async def test_export_import_and_replay(cli):
     assert (await cli("replay s", "second.toml"))[0] == 2
     status, out, _ = await cli("replay s --on host --json", "second.toml")
     assert (status, json.loads(out)["ran"]) == (0, 2)
+
+
+async def test_a_flag_turns_checkpoints_off(begin, see):
+    runtime, session = await begin()
+    await session.close()
+    add_session_arguments(parser := argparse.ArgumentParser())
+    args = parser.parse_args(["--session", "s", "--no-checkpoints"])
+    session = await choose_session(runtime, args)
+    await session.send("$true")
+    await session.approve()
+    assert ((await session.resume()).status, await see.checkpoints(session)) == ("ok", [])

@@ -50,6 +50,17 @@ async def test_another_model_and_loop_take_the_conversation_on(begin):
     assert other.requests[0].messages[:-1] == session.transcript
 
 
+@pytest.mark.slow
+async def test_a_conversation_begun_in_codex_goes_on_in_pi_and_natively(begin, see):
+    runtime, session = await begin("$echo codex >log", session={"loop": "codex"})
+    for loop in ("pi", "native"):
+        session = await session.fork(loop=loop)
+        assert (await session.send(f"$echo {loop} >>log")).text == "Done."
+        first_call = runtime.model("m").requests[-1].messages[1].tool_calls[0]
+        assert first_call.input["command"] == "echo codex >log"
+    assert await see.sh(session, "cat log") == ["codex", "pi", "native"]
+
+
 async def test_a_running_session_is_forked_by_a_reader_without_its_work(begin, root, see):
     runtime, session = await begin("$echo 1 >a")
     await session.submit("$echo 2 >a; touch b; sleep 99")
@@ -59,8 +70,11 @@ async def test_a_running_session_is_forked_by_a_reader_without_its_work(begin, r
     assert (fork.status, await fork.resume(), await see.sh(fork, "cat *")) == ("idle", None, ["1"])
 
 
-async def test_an_ended_session_forks(begin, see):
+async def test_a_closed_or_ended_session_forks(begin, see):
     runtime, session = await begin("$echo 1 >a")
+    await see.sh(session, "ls")
+    await session.close()
+    assert await see.sh(await session.fork(), "cat a") == ["1"]
     await session.end()
     fork = await (await runtime.open_session("s", readonly=True)).fork()
     assert (fork.status, await see.sh(fork, "cat a")) == ("idle", ["1"])

@@ -73,7 +73,9 @@ async def test_approvals_count_again_but_not_from_a_file(begin, tmp_path):
     assert (await replay(runtime, "s")).difference is None
     await export_session(runtime, "s", tmp_path / "file")
     id = await import_session(runtime, tmp_path / "file", id="copy")
-    assert "denied" in (await replay(runtime, id)).difference.replayed
+    fork = await (await runtime.open_session(id)).fork(1)
+    for each in (id, fork.id):
+        assert "denied" in (await replay(runtime, each)).difference.replayed
 
 
 async def test_a_session_without_its_files_or_calls_is_refused(begin):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from toolberth_testing.workspace import Rig
 
-PAGE = Path(__file__).parents[3] / "docs/environments.md"
+PAGE = Path(__file__).parents[3] / "docs/plugins.md"
 
 
 async def test_the_documented_environment_works(toolberth_runtime, tmp_path):

@@ -83,8 +83,8 @@ def _lines(file: IO[bytes]) -> Iterator[tuple[int, Line]]:
             except ValidationError as error:
                 [first, *_] = error.errors()
                 detail = f"{'.'.join(map(str, first['loc']))} {first['msg'][:200]}".strip()
-                message = f"line {number} is not as `toolberth export` writes it, in UTF-8"
-                raise ValueError(f"{message} ({detail}).") from None
+                wanted = "one JSON object in UTF-8" if first["type"] == "json_invalid" else "valid"
+                raise ValueError(f"line {number} is not {wanted} ({detail}).") from None
 
 
 def _assemble(lines: Iterator[tuple[int, Line]]) -> Archive:

@@ -110,6 +110,7 @@ def _plan(runtime: Runtime, events: list[Happened]) -> Data:
     ]
     defaults, model = runtime.defaults, recorded.get("model")
     return {
+        "imported": True,
         "uid": secrets.token_hex(10),
         "model": model if model in runtime.model_names else defaults.model,
         "loop": defaults.loop or "native",

@@ -38,8 +38,8 @@ async def read_recording(runtime: Runtime, id: str) -> Recording:
         match event.kind:
             case "turn.started" | "turn.resumed" if own:
                 turn, turn_begins = data["turn"], len(recording.steps)
-            case "session.imported":
-                recording.imported = True
+            case "session.imported" | "session.forked" if own:
+                recording.imported = data.get("imported", False)
             case "environment.checkpoint" if "problem" in data:
                 recording.problems.setdefault(data["environment"], data["problem"])
             case "environment.checkpoint":

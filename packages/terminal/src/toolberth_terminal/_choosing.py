@@ -23,6 +23,9 @@ def add_session_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", help='a name from the configuration, or "provider:model"')
     parser.add_argument("--loop", help="native, pi, codex or opencode")
     parser.add_argument("--agent", help="begin the session from this agent file")
+    parser.add_argument(
+        "--no-checkpoints", action="store_true", help="do not record the files at each turn"
+    )
 
 
 def default_tools(runtime: Runtime) -> list[str | Placement]:
@@ -41,13 +44,16 @@ async def choose_session(runtime: Runtime, args: argparse.Namespace) -> Session:
         if not usable:
             raise ConfigError("No session was begun in this folder, so there is none to continue.")
         id = max(usable, key=lambda each: each.updated).id
+    options: dict[str, object] = dict(CAREFUL)
+    if getattr(args, "no_checkpoints", False):
+        options["checkpoints"] = {"enabled": False}
     fallback = os.environ.get("TOOLBERTH_MODEL") or runtime.defaults.model
     if not fallback and len(runtime.model_names) == 1:
         [fallback] = runtime.model_names
     if id:
         with contextlib.suppress(SessionNotFound):
             session = await runtime.open_session(
-                id, model=args.model, loop=args.loop, options=CAREFUL
+                id, model=args.model, loop=args.loop, options=options
             )
             if session.model or not fallback:
                 return session
@@ -67,5 +73,5 @@ async def choose_session(runtime: Runtime, args: argparse.Namespace) -> Session:
         loop=args.loop,
         agent=args.agent,
         metadata=here,
-        options=CAREFUL,
+        options=options,
     )

@@ -51,10 +51,12 @@ async def fork(source: Owner, turn: int | None, asked: ForkOptions) -> Session:
         raise TypeError(f"Unexpected arguments: {', '.join(unknown)}")
     if now.plan.parent:
         raise ConfigError(f'"{source.id}" is a child session. Fork "{now.plan.parent}".')
-    latest = turn is None and not (now.turn or now.ended)
+    # With what direct calls have done since the last turn, if we can still record that.
+    owned = source.writer is not None and not source.closing
+    latest = turn is None and not (now.turn or now.ended) and (owned or not now.turn_ends)
     turn = len(now.turn_ends) if turn is None else turn
     seq = now.seq if latest else await end_of_turn(source, turn)
-    if source.writer and not source.recorder.failure:
+    if owned:
         await source.recorder.flush()
 
     given = check_environments(asked.get("environments") or {})

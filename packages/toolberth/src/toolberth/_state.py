@@ -34,6 +34,8 @@ class Plan(Record):
     limits: Limits = Field(default_factory=Limits)
     options: Data = Field(default_factory=dict)
     placements: tuple[PlacementRecord, ...] = ()
+    imported: bool = False
+    """Its history, or that of the session it was forked from, came from a file."""
 
 
 class Approval(Record):
