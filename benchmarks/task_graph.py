@@ -1,18 +1,20 @@
-"""The time of a graph of 1,000 no-op tasks against one of 10,000, through the action API.
+"""The time of a graph of 1,000 no-op tasks against one of 10,000, through `toolberth serve`.
 
-Each run posts the graph to a new journal and ends when its last task reads `success`.
+Each run posts a graph to a new, warmed server, and ends when its last task reads `success`.
 """
 
 import argparse
-import asyncio
+import os
+import secrets
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
-from toolberth import Runtime
-from toolberth_server import create_app
 
 SHAPES = {
     "independent": lambda n: [],
@@ -21,31 +23,52 @@ SHAPES = {
 }
 
 
-async def measure(shape, size):
+@contextmanager
+def server():
+    token = secrets.token_hex()
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "toolberth.toml")
+        config.write_text('journal = "journal.db"')
+        argv = [sys.executable, "-m", "toolberth_cli", "serve", "--config", config, "--port", "0"]
+        env = os.environ | {"TOOLBERTH_TOKEN": token}
+        with subprocess.Popen(argv, env=env, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                url, headers = (
+                    process.stderr.readline().split()[-1],
+                    {"Authorization": f"Bearer {token}"},
+                )
+                with httpx2.Client(
+                    base_url=url, headers=headers, timeout=120, trust_env=False
+                ) as api:
+                    yield api
+            finally:
+                process.terminate()
+
+
+def run(api, name, shape, size):
     tasks = [
-        {"id": f"t{n}", "type": "noop", "depends_on": [f"t{each}" for each in shape(n)]}
+        {"id": f"{name}{n}", "type": "noop", "depends_on": [f"{name}{each}" for each in shape(n)]}
         for n in range(size)
     ]
-    with tempfile.TemporaryDirectory() as folder:
-        async with Runtime(journal=Path(folder, "journal.db")) as runtime:
-            transport = httpx2.ASGITransport(create_app(runtime, authorize=lambda request: {}))
-            async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as api:
-                await api.get("/tasks")  # The first request builds the routes.
-                began = time.perf_counter()
-                (await api.post("/tasks", json={"tasks": tasks})).raise_for_status()
-                while (await api.get(f"/tasks/t{size - 1}")).json()["status"] != "success":
-                    await asyncio.sleep(0.02)
-                took = time.perf_counter() - began
-                statuses = [task["status"] for task in (await api.get("/tasks")).json()]
-                assert statuses == ["success"] * size
+    began = time.perf_counter()
+    api.post("/tasks", json={"tasks": tasks}).raise_for_status()
+    while api.get(f"/tasks/{name}{size - 1}").json()["status"] in ("pending", "running"):
+        time.sleep(0.02)
+    return time.perf_counter() - began
+
+
+def measure(shape, size):
+    with server() as api:
+        run(api, "warm", shape, 10)
+        took = run(api, "task", shape, size)
+        assert [task["status"] for task in api.get("/tasks").json()] == ["success"] * (size + 10)
     return took
 
 
-async def main(runs):
-    await measure(SHAPES["independent"], 100)
+def main(runs):
     print(f"Median of {runs}\n\n| Shape | 1,000 | 10,000 | Ratio |\n| --- | --- | --- | --- |")
     for name, shape in SHAPES.items():
-        pairs = [(await measure(shape, 1000), await measure(shape, 10_000)) for _ in range(runs)]
+        pairs = [(measure(shape, 1000), measure(shape, 10_000)) for _ in range(runs)]
         small, large = map(statistics.median, zip(*pairs, strict=True))
         print(f"| {name} | {small:.2f} s | {large:.2f} s | {large / small:.1f} |", flush=True)
 
@@ -53,4 +76,4 @@ async def main(runs):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
-    asyncio.run(main(parser.parse_args().runs))
+    main(parser.parse_args().runs)

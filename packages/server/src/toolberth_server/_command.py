@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import gc
 import os
 import secrets
 import signal
@@ -35,6 +36,8 @@ async def _serve(runtime: Runtime, args: argparse.Namespace) -> int:
     token = given or secrets.token_urlsafe()
     await check_settings(runtime)
     app = create_app(runtime, token=token, hosts=[args.host])
+    # At the default of 700, a third of a large graph's time goes to collecting live objects.
+    gc.set_threshold(20_000)
     family = socket.AF_INET6 if ":" in args.host else socket.AF_INET
     try:
         listener = socket.create_server((args.host, args.port), family=family, backlog=2048)
