@@ -1,10 +1,12 @@
+import asyncio
 import os
 import subprocess
 
 import pytest
 from toolberth import ConfigError, JournalError
 from toolberth_history import export_session, rewind
-from toolberth_testing import FailingJournal
+from toolberth_testing import FailingJournal, until
+from toolberth_workspace._checkpoints import Checkpoints
 
 
 async def stored(runtime, session):
@@ -121,3 +123,42 @@ async def test_deleting_and_compacting_gives_the_space_back(begin, root, tmp_pat
     await fork.delete()
     await runtime.journal.compact()
     assert runtime.journal.paths[0].stat().st_size < 200_000
+
+
+async def test_a_later_process_sees_what_changed_in_between(begin, root, see):
+    for name in ("same", "edited", "gone", "hidden", ".gitignore"):
+        (root / name).write_text("1")
+    runtime, session = await begin("$true", "$true")
+    await session.close()
+    (root / "edited").write_text("2")
+    (root / "gone").unlink()
+    (root / ".gitignore").write_text("hidden")
+    session = await runtime.open_session("s")
+    await session.send("$true")
+    changed = (await see.checkpoints(session))[-2].data["changed"]
+    assert [each["path"] for each in changed] == [".gitignore", "edited", "gone"]
+    assert await see.sh(await session.fork(), "ls; cat edited") == ["edited", "same", "2"]
+
+
+async def test_an_interrupt_during_a_checkpoint_blames_no_turn_for_what_follows(
+    begin, root, see, monkeypatch
+):
+    reached, gate, before = asyncio.Event(), asyncio.Event(), Checkpoints.before
+
+    async def slowly(self, turn):
+        reached.set()
+        await gate.wait()
+        await before(self, turn)
+
+    monkeypatch.setattr(Checkpoints, "before", slowly)
+    _, session = await begin()
+    await session.submit("$touch never")
+    await reached.wait()
+    await session.interrupt()
+    with session.watch((seen := []).append):
+        gate.set()
+        await until(lambda: len(seen) == 2)
+    (root / "mine").touch()
+    await session.send("$touch theirs")
+    await rewind(session, 0)
+    assert list(see.files(root)) == ["mine"]

@@ -31,7 +31,8 @@ async def checkpoint(session: Session) -> dict[str, Any]:
 
 
 async def listing(rig: Rig) -> list[str]:
-    return (await rig.workspace.exec(["sh", "-c", LISTING])).stdout.decode().splitlines()
+    printed: bytes = (await rig.workspace.exec(["sh", "-c", LISTING])).stdout
+    return printed.decode().splitlines()
 
 
 class HistoryCases(Cases):

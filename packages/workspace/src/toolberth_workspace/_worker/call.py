@@ -27,7 +27,8 @@ class Place:
     """The workspace, as its current owner described it."""
 
     def __init__(self, config: dict[str, Any]) -> None:
-        self.policy = Policy(**config["policy"])
+        self.described: dict[str, Any] = config["policy"]
+        self.policy = Policy(**self.described)
         self.root: str = self.policy.root
         self.state: str = config["state"]
         self.tag: str = config["tag"]

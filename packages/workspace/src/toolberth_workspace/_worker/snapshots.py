@@ -6,6 +6,7 @@ A node is `(kind, mode, value)`: a file's value is its hash, and a link's is its
 from __future__ import annotations
 
 import hashlib
+import marshal
 import os
 import stat
 import threading
@@ -13,6 +14,7 @@ import time
 from contextlib import suppress
 from operator import attrgetter
 
+from .receipts import contents
 from .walk import Listing, Walker
 from .wire import Refusal
 
@@ -58,12 +60,23 @@ class Folder:
 class Scanner:
     """A scan costs one `lstat` for each entry. Only what has changed is listed or read again."""
 
-    def __init__(self, place: Place) -> None:
-        self.place, self.id = place, ""
+    def __init__(self, place: Place, limits: dict[str, int]) -> None:
+        self.place, self.limits, self.id = place, limits, ""
         self.folders: dict[str, Folder] = {}
+        self._file, self._terms = f"{place.state}/scan", repr((place.described, limits))
+        with suppress(EOFError, TypeError, ValueError):
+            terms, saved = marshal.loads(contents(self._file) or b"")
+            for path, fields in saved if terms == self._terms else ():
+                vars(self.folders.setdefault(path, Folder(None))).update(fields)
 
-    def scan(self, call: Call, limits: dict[str, int]) -> dict[str, Node | None]:
-        self.limits, self.began = limits, time.time_ns()
+    def save(self) -> None:
+        """Spare the next worker the reading of every file."""
+        saved = [(path, vars(folder)) for path, folder in self.folders.items()]
+        with suppress(OSError), open(self._file, "wb") as file:
+            file.write(marshal.dumps((self._terms, saved)))
+
+    def scan(self, call: Call) -> dict[str, Node | None]:
+        self.began = time.time_ns()
         self.walker = Walker(self.place.policy, self.place.root)
         old, new, entries, size = self.folders, {}, 0, 0
         stack = [(self.place.root, False)]
@@ -74,7 +87,7 @@ class Scanner:
             new_rules = new_rules or known is None or known.rules != folder.rules
             stack += [(each, new_rules) for each in folder.subfolders]
             entries, size = entries + len(folder.paths) + len(folder.ignored), size + folder.size
-            check_size(entries, size, limits)  # Before any file is read.
+            check_size(entries, size, self.limits)  # Before any file is read.
         changes: dict[str, Node | None] = {}
         for path, folder in old.items():
             if new.get(path) is not folder:
@@ -194,11 +207,12 @@ def scan(call: Call, since: str | None, limits: dict[str, int]) -> dict[str, Any
     with _scanning:
         if call.place not in _scanners:
             _scanners.clear()
-            _scanners[call.place] = Scanner(call.place)
+            _scanners[call.place] = Scanner(call.place, limits)
         scanner = _scanners[call.place]
         whole = since != scanner.id
-        nodes = scanner.scan(call, limits)
+        nodes = scanner.scan(call)
         if whole:
+            call.afterwards = scanner.save
             nodes = {k: v for folder in scanner.folders.values() for k, v in folder.nodes.items()}
         return {"id": scanner.id, "whole": whole, "nodes": list(nodes.items())}
 
@@ -212,15 +226,15 @@ def admitted(call: Call, listing: dict[str, Any]) -> dict[str, Any]:
 
 def fetch(call: Call, paths: list[str], most: int) -> dict[str, Any]:
     """The contents of the first few files, or None for one that cannot be read."""
-    contents: list[bytes | None] = []
+    found: list[bytes | None] = []
     size = 0
-    while len(contents) < len(paths) and size < BATCH_BYTES:
+    while len(found) < len(paths) and size < BATCH_BYTES:
         content = None
         with suppress(OSError):
-            content = _content(_unlinked(call.place, paths[len(contents)]), most)
+            content = _content(_unlinked(call.place, paths[len(found)]), most)
             size += len(content)
-        contents.append(content)
-    return {"contents": contents}
+        found.append(content)
+    return {"contents": found}
 
 
 def put(call: Call, steps: list[tuple[str, str | None, int, bytes]]) -> dict[str, Any]:
