@@ -52,6 +52,8 @@ async def test_export_import_and_replay(cli):
     assert (await cli("export s journal.db"))[0] == (await cli("export nobody"))[0] == 2
     assert (await cli("import s.jsonl", "second.toml"))[:2] == (0, "s\n")
     assert (await cli("replay s", "second.toml"))[0] == 2
+    status, out, err = await cli("fork s --as new", "second.toml")
+    assert (status, out, "to be registered" in err) == (0, "new\n", True)
     status, out, _ = await cli("replay s --on host --json", "second.toml")
     assert (status, json.loads(out)["ran"]) == (0, 2)
 

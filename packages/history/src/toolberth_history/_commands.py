@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Awaitable, Callable
 
 from pydantic_core import to_jsonable_python
-from toolberth import ConfigError, Environment, Runtime, Session, SessionBusy
+from toolberth import ConfigError, Environment, Runtime, Session, SessionBusy, ToolError
 from toolberth_terminal import printable
 
 from . import _replaying, _rewinding
@@ -45,11 +45,14 @@ def fork(parser: ArgumentParser) -> Run:
         recorded = {e.data["environment"] async for e in session.events(kind="environment.check")}
         notes = []
         for info in session.environments.list():
-            if info.name in recorded and not args.no_files:
+            if info.name not in recorded or args.no_files:
+                notes.append(f"{info.name} starts afresh: its state is not copied.")
+                continue
+            try:
                 await session.environments.start(info.ref)
                 notes.append(f"{info.name} has the files, except ignored ones. {info.description}")
-            else:
-                notes.append(f"{info.name} starts afresh: its state is not copied.")
+            except ToolError as error:  # The fork exists all the same, and the user needs its id.
+                notes.append(f"{info.name} gets the files when it can start. {error.message}")
         _show(args, {"session": session.id, "source": source.id, "notes": notes}, session.id)
         if notes and not args.json:
             _say("\n".join(notes))
