@@ -62,6 +62,13 @@ def _detail(event: Event) -> str:
             return f"ok · {usage_line(Usage.model_validate(data['usage']))}"
         case "turn.finished" | "turn.paused" | "model.finished":
             return f"{data['status']}: {(data['error'] or {}).get('message', '')}"
+        case "environment.checkpoint":
+            paths = ", ".join(each["path"] for each in data["changed"]) or "no change"
+            return str(data.get("problem") or f"{data['environment']} {data['reason']}: {paths}")
+        case "session.forked":
+            return f"from {data['source']}, at the end of turn {data['turn']}"
+        case "session.rewound":
+            return f"to the end of turn {data['turn']}"
     if event.kind.startswith("environment."):
         return f"{data['environment']} {data.get('reason') or data.get('kind', '')}"
     return json.dumps(data, ensure_ascii=False) if data else ""
