@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import pty
@@ -87,6 +88,7 @@ def test_a_direct_call_can_wait_for_approval_too(cli, project):
     (project / "c.toml").write_text(CONFIG + '[permissions]\nbash = "ask"')
     same = ("--config", "c.toml")
     assert cli("call", "bash", '{"command": "echo hi"}', "--session", "s", *same).status == 3
+    assert "c.toml" in cli("call", "ls", "--session", "s", *same).out
     cli("approve", "s", *same)
     assert cli("resume", "s", *same).out == "hi\n"
 
@@ -148,20 +150,14 @@ PROGRAM = """
 import sys, toolberth, toolberth_cli, toolberth_testing
 model = toolberth_testing.ScriptedModel([tuple(s) if isinstance(s, list) else s for s in {steps}])
 toolberth.Runtime._make_model = lambda *_: model
-sys.exit(toolberth_cli.main(["run", "Go.", "--model", "m", "--session", "s"]))
+sys.exit(toolberth_cli.main([*sys.argv[1:], "--session", "s"]))
 """
 
 
-async def test_a_terminal_is_asked_on_the_spot_and_ctrl_c_interrupts_cleanly(project):
-    (project / "a.txt").write_text("old\n")
-    (config := project.parent / "XDG_CONFIG_HOME/toolberth").mkdir(parents=True)
-    (config / "toolberth.toml").write_text('[permissions]\nwrite = "ask"')
-    steps = [
-        ["write", {"path": "a.txt", "content": "new\n"}],
-        ["bash", {"command": "touch up; sleep 600"}],
-    ]
+@contextlib.contextmanager
+def terminal(steps, *arguments):
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-c", PROGRAM.format(steps=steps)]
+    command = [sys.executable, "-c", PROGRAM.format(steps=steps), *arguments]
     process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
     os.set_blocking(ours, False)
     screen = bytearray()
@@ -174,6 +170,31 @@ async def test_a_terminal_is_asked_on_the_spot_and_ctrl_c_interrupts_cleanly(pro
         return False
 
     try:
+        yield process, ours, screen, shows
+    finally:
+        process.kill()
+        os.close(ours)
+        os.close(theirs)
+
+
+async def test_ctrl_c_at_the_prompt_of_a_direct_call_cancels_it(project):
+    (project / "c.toml").write_text(CONFIG + '[permissions]\nls = "ask"')
+    with terminal([], "call", "ls", "--config", "c.toml") as (process, _, _, shows):
+        await until(lambda: shows(b"Allow it?"))
+        process.send_signal(signal.SIGINT)
+        await until(lambda: shows(b"cancelled") and process.poll() is not None)
+    assert process.returncode == 1
+
+
+async def test_a_terminal_is_asked_on_the_spot_and_ctrl_c_interrupts_cleanly(project):
+    (project / "a.txt").write_text("old\n")
+    (config := project.parent / "XDG_CONFIG_HOME/toolberth").mkdir(parents=True)
+    (config / "toolberth.toml").write_text('[permissions]\nwrite = "ask"')
+    steps = [
+        ["write", {"path": "a.txt", "content": "new\n"}],
+        ["bash", {"command": "touch up; sleep 600"}],
+    ]
+    with terminal(steps, "run", "Go.", "--model", "m") as (process, ours, screen, shows):
         await until(lambda: shows(b"Allow it?"))
         assert b"-old" in screen
         os.write(ours, b"Leave it alone.\n")
@@ -182,10 +203,6 @@ async def test_a_terminal_is_asked_on_the_spot_and_ctrl_c_interrupts_cleanly(pro
         await until((project / "up").exists)
         process.send_signal(signal.SIGINT)
         await until(lambda: shows(b"session s") and process.poll() is not None)
-    finally:
-        process.kill()
-        os.close(ours)
-        os.close(theirs)
     assert (process.returncode, (project / "a.txt").read_text()) == (1, "old\n")
     assert b"Leave it alone." in screen.partition(b"denied")[2]
     assert b"Traceback" not in screen

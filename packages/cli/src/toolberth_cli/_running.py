@@ -93,13 +93,12 @@ def call(parser: ArgumentParser) -> Run:
         session = await _session_for_call(runtime, args)
         with _attending(runtime, session, args, narrate=False):
             result = await session.call(args.tool, input)
+        waiting = result.error and result.error.code == "approval_required"
         if args.json:
             show_json(result.model_dump(mode="json") | {"session": session.id})
-        elif not session.approvals:
+        elif not waiting:
             (show if result.status == "ok" else say)(result.text.removesuffix("\n"))
-        if result.error and result.error.code == "approval_required":
-            return _waiting(session, args)
-        return int(result.status != "ok")
+        return _waiting(session, args) if waiting else int(result.status != "ok")
 
     return command
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -60,7 +61,35 @@ class Calls:
             identity |= {"caller_seq": caller.seq, "depth": depth}
             if depth > MAX_NESTING:
                 problem = f"Calls are nested more than {MAX_NESTING} deep."
-        return await self._call(target, input, identity, timeout, problem)
+        try:
+            return await self._call(target, input, identity, timeout, problem)
+        except TurnStopped as waiting:
+            if origin == "application":
+                return Result.failed(waiting.code, waiting.message)
+            raise
+
+    async def resume_direct(self) -> None:
+        """Go on with the application's own calls, which an approval has held back."""
+        owner, state = self._owner, self._owner.state
+        for seq in list(state.approvals):
+            each = state.approvals.get(seq)
+            attended = any(about.seq == seq for about in owner.questions.values())
+            if each is None or not each.direct or each.approved is None or attended:
+                continue
+            if owner.runtime.secrets.mask_in(repr(each.input)):
+                started = each.model_dump(include={"tool", "environment", "input"})
+                message = "The call was not run: its input held a secret, which is never stored."
+                refusal = Result.failed("not_run", f"{message} Make it again.")
+                self.refuse(started | {"origin": "application", "approval": seq}, refusal)
+                await owner.recorder.flush()
+            else:
+                await self.call(each.tool, each.input, origin="application", key=each.call_key)
+        for seq in list(state.calls):  # Started, and then stopped by a child's approval.
+            record = None if seq in self.live else state.calls.get(seq)
+            if record and record.started["origin"] == "application":
+                with contextlib.suppress(TurnStopped):
+                    call = self.enter_again(seq)
+                    await (call.wait() if call else owner.recorder.flush())
 
     async def _call(
         self,
@@ -72,7 +101,7 @@ class Calls:
     ) -> Result:
         owner, key = self._owner, call_key(identity)
         owner.check_open()
-        if key and self._is_known(key):
+        if key and self.is_known(key):
             return await self._rejoin(key)
         started: Data = {"tool": target if isinstance(target, str) else target.name}
         started |= {"environment": None, "input": {}, **identity}
@@ -91,13 +120,9 @@ class Calls:
             if identity["origin"] != "workspace":
                 await permit(owner, placed, started)
         except ToolError as error:
-            refusal = Result.failed(error.code, error.message)
-        except TurnStopped as waiting:
-            if identity["origin"] == "application":
-                return Result.failed(waiting.code, waiting.message)
-            raise
+            refusal = Result.failed(error.code, error.message, status=error.status)
         owner.check_open()
-        if key and self._is_known(key):  # Another caller got there during the wait for a permit.
+        if key and self.is_known(key):  # Another caller got there during the wait for a permit.
             return await self._rejoin(key)
         if refusal:
             refusal = self.refuse(started, refusal)
@@ -137,7 +162,7 @@ class Calls:
             self._owner.recorder.stage("tool.refused", started | fields).data
         )
 
-    def _is_known(self, key: str) -> bool:
+    def is_known(self, key: str | None) -> bool:
         return key in self._owner.state.done or key in self._owner.state.open_keys
 
     async def _rejoin(self, key: str) -> Result:

@@ -18,14 +18,14 @@ from ._errors import ConfigError, JournalError, SessionClosed, SessionNotFound, 
 from ._journal import Writer
 from ._loops import Loop
 from ._models import Model
-from ._permits import decide
+from ._permits import decide, drop_direct_questions
 from ._placement import Grants, Placements
 from ._placing import assemble_instructions, bind
 from ._recorder import Recorder
 from ._resources import Resources
 from ._results import Event
 from ._session import Session
-from ._state import Plan, State
+from ._state import Approval, Plan, State
 from ._tools import Tool
 from ._turns import Turns
 
@@ -58,6 +58,8 @@ class Owner:
         self.session = Session(self)
         self.writer: Writer | None = None
         self.suspending = False
+        self.questions: dict[asyncio.Task[None], Approval] = {}
+        """The approvals that a caller is waiting for the approver to answer."""
         self._closing: asyncio.Task[None] | None = None
         self._errands: set[asyncio.Task[None]] = set()
         self._seen_mail: set[int] = set()
@@ -177,6 +179,7 @@ class Owner:
         self._run_errand(self.close("suspend"))
 
     async def interrupt(self) -> None:
+        drop_direct_questions(self)
         stopping = self.calls.stop("cancelled", lambda call: True)
         if self.turns.accepting:  # The loop first, so that it does not answer a cancelled call.
             await asyncio.gather(self.turns.interrupt(unfinished_too=True), stopping)
@@ -199,6 +202,7 @@ class Owner:
 
     def _begin_closing(self, how: Closing) -> asyncio.Task[None]:
         self._closing = asyncio.create_task(self._close(how))
+        drop_direct_questions(self)
         if how == "suspend":
             # The whole family in one go, so that none takes another's stopping for an outcome.
             self.suspending = True

@@ -216,9 +216,7 @@ class Session:
         owner.check_open()
         if self.approvals:  # A decision that was posted just now may not have been delivered.
             await owner.take_mail()
-        for approval in list(state.approvals.values()):
-            if approval.direct and approval.approved is not None:
-                await self.call(approval.tool, approval.input, key=approval.call_key)
+        await owner.calls.resume_direct()
         if not (state.turn or state.queued or state.wake):
             return None
         if owner.loop.uses_model:
@@ -253,15 +251,20 @@ class Session:
         """Approve the request with this `seq`, or all that wait. `resume` then runs them."""
         await self._decide(seq, True, "")
 
-    async def deny(self, seq: int | None = None, *, reason: str = "") -> None:
-        """Refuse the request with this `seq`, or all that wait. The model reads the reason."""
+    async def deny(self, seq: int | str | None = None, *, reason: str = "") -> None:
+        """Refuse the request with this `seq`, or all that wait. The model reads the reason.
+
+        Text in place of the number is the reason: `deny("Use make.")`.
+        """
+        if isinstance(seq, str):
+            seq, reason = None, reason or seq
         await self._decide(seq, False, reason)
 
     async def _decide(self, seq: int | None, approved: bool, comment: str) -> None:
         owner = self._owner
         chosen = [each.seq for each in self.approvals if seq in (None, each.seq)]
         if not chosen:
-            which = "No call" if seq is None else f"No request {seq}"
+            which = "No call" if seq is None else f"No request {seq!r}"
             raise ConfigError(f'{which} is waiting for an approval in session "{self.id}".')
         for each in chosen:
             if owner.writer is None:
