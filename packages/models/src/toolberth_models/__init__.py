@@ -1,13 +1,27 @@
 """Models from hosted providers and from any server that speaks one of their protocols."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 from toolberth import Check, ConfigError, Model, ModelError, Runtime, hookimpl
 
 from ._model import ProviderModel
+from ._providers import AWS_KEY_VARIABLES, PROVIDERS
 
 __all__ = ["ProviderModel"]
+
+SHORTEST_KEY = 20
+"""A shorter value is a placeholder for a local server, such as "ollama"."""
+
+
+@hookimpl
+def toolberth_lifespan(runtime: Runtime) -> None:
+    """A child or a preset can name any provider later, when its key may have been read already."""
+    names = [name for provider in PROVIDERS.values() for name in provider.key_variables]
+    for name in (*names, *AWS_KEY_VARIABLES):
+        if len(value := os.environ.get(name, "").strip()) >= SHORTEST_KEY:
+            runtime.secrets.add(name, value)
 
 
 @hookimpl(trylast=True)  # A provider that no other plugin knows is a mistake to report.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from toolberth import ConfigError, Model, ModelError, ModelRequest, ModelResponse
 
-from ._providers import PROVIDERS
+from ._providers import AWS_KEY_VARIABLES, PROVIDERS
 from ._settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class ProviderModel(Model):
     def secrets(self) -> Mapping[str, str]:
         names = self._key_variables
         if self._settings.provider == "bedrock":
-            names += ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+            names += AWS_KEY_VARIABLES
         return _variables(names)
 
     async def answer(self, request: ModelRequest) -> ModelResponse:

@@ -9,6 +9,7 @@ class Provider(NamedTuple):
     needs_key: bool = True
 
 
+AWS_KEY_VARIABLES = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 PROVIDERS = {
     "anthropic": Provider("anthropic", ("ANTHROPIC_API_KEY",)),
     "azure": Provider("azure", ("AZURE_OPENAI_API_KEY",)),

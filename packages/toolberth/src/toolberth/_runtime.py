@@ -138,8 +138,7 @@ class Runtime:
             life.push_async_callback(self.shared.close)
             life.callback(setattr, self, "_life", None)
             self._life = life
-            for name in self._models:
-                self._mask_keys_of(name)
+            self._mask_keys_of(*self._models, self.defaults.model)
             for wrapper in self.plugins.hook.toolberth_lifespan(runtime=self):
                 await life.enter_async_context(wrapper)
             life.push_async_callback(self.close_sessions)
@@ -238,7 +237,9 @@ class Runtime:
             assert isinstance(name, str)
             model = self._made_models[name] = self._make_model(name)
         for label, value in model.secrets().items():
-            self.secrets.add(label, value)
+            # Masking a local server's placeholder key, such as "ollama", would spoil the name.
+            if value not in model.name and not (isinstance(name, str) and value in name):
+                self.secrets.add(label, value)
         return model
 
     @property
@@ -339,9 +340,9 @@ class Runtime:
             raise
         return owner.session
 
-    def _mask_keys_of(self, model: str | None) -> None:
+    def _mask_keys_of(self, *models: str | None) -> None:
         # Any tool's output can hold a key. A model that is unusable matters only to a turn.
-        if model:
+        for model in filter(None, models):
             with suppress(ConfigError):
                 self.model(model)
 
