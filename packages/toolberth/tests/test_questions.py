@@ -1,4 +1,4 @@
-"""Calls outside a turn that wait for an approver or an approval."""
+"""Waiting for an approval while other things happen."""
 
 import asyncio
 
@@ -27,6 +27,13 @@ async def outer(ctx: Context):
     return await ctx.call("risky", R)
 
 
+@tool
+async def linger(ctx: Context):
+    reader = await ctx.runtime.open_session(ctx.session_id, readonly=True)
+    async for _ in reader.events(follow=True, kind="approval.decided"):
+        return
+
+
 @tool(recovery="resume")
 async def delegate(ctx: Context):
     child = await ctx.spawn()
@@ -49,7 +56,7 @@ def guard():
 @pytest.fixture
 def start(make_runtime, ran, guard):
     async def make(*script, **more):
-        models, tools = {"m": ScriptedModel(script)}, [risky, outer, delegate]
+        models, tools = {"m": ScriptedModel(script)}, [risky, outer, linger, delegate]
         runtime = await make_runtime(models=models, tools=tools, plugins=[guard], deps=ran, **more)
         return await runtime.create_session([each.name for each in tools], id="s")
 
@@ -144,3 +151,20 @@ async def test_deny_takes_text_as_the_reason(start):
     await session.send("Go.")
     await session.deny("Use make.")
     assert (await session.resume()).text == "The user denied this call. Use make."
+
+
+async def test_a_decision_made_while_a_sibling_runs_is_not_missed(start, ran):
+    session = await start([("risky", R), ("linger", {})], "Done.")
+    sending = asyncio.create_task(session.send("Go."))
+    await until(lambda: session.approvals and not session._owner.questions)
+    await session.approve()
+    turn = await sending
+    assert (turn.status, turn.text, ran) == ("ok", "Done.", ["r"])
+
+
+async def test_a_send_queued_behind_a_waiting_turn_runs_once_that_is_interrupted(start):
+    session = await start(("risky", R), "Second.")
+    first, second = await session.submit("One."), await session.submit("Two.")
+    assert (await first).status == "waiting"
+    await session.interrupt()
+    assert (await asyncio.wait_for(second, 5)).text == "Second."

@@ -106,6 +106,8 @@ class Turns:
         if turn and unfinished_too and self._owner.state.turn is turn:
             await self.idle()
             self._abandon(_interrupted())
+            if not self._owner.closing and self._signals.keys() & self._owner.state.queued.keys():
+                self.go_on(None, None)  # Senders were waiting behind it.
 
     async def withdraw(self, ticket: int) -> None:
         """The sender gave up: take the send out of the queue, or interrupt its turn."""
@@ -160,9 +162,10 @@ class Turns:
             self._signals.popitem()[1].set(error)
 
     async def _play(self) -> bool:
-        """Run the current turn until it ends or has to wait. Tell whether it ended."""
+        """Run the current turn until it ends or has to wait. Tell whether to go on."""
         owner, turn = self._owner, self._owner.state.turn
         assert turn
+        before = self._decisions()
         outcome = self._stopping or await self._run_within_limit()
         if owner.suspending:
             raise owner.closed_error()
@@ -180,8 +183,15 @@ class Turns:
         result = self._latest = self._end(outcome, waiting)
         self._work = self._stopping = None
         await owner.recorder.flush()
+        now = self._decisions()
+        if waiting and now - before and all(decided for _, decided in now) and not owner.closing:
+            return True  # The answers came while it was pausing, so nothing is left to wait for.
         self._signals.pop(turn.ticket, Signal()).set(result)
         return not waiting
+
+    def _decisions(self) -> set[tuple[int, bool]]:
+        approvals = self._owner.root.state.approvals.values()
+        return {(each.seq, each.approved is not None) for each in approvals if not each.direct}
 
     async def _let_siblings_finish(self) -> Result:
         await self._owner.calls.stop(None, _is_of_turn)
