@@ -69,6 +69,14 @@ def test_run_works_in_the_current_folder_without_a_configuration(cli, script, pr
     assert again["usage"]["requests"] == 1
 
 
+def test_continue_passes_over_sessions_that_hold_no_conversation(cli, script):
+    script += ["One.", "Two."]
+    cli("run", "Go.", "--model", "script:x", "--session", "s")
+    cli("call", "ls")
+    cli("run", "Go.", "--model", "script:x", "--attach", "missing.png")
+    assert json.loads(cli("run", "And?", "--continue", "--json").out)["session"] == "s"
+
+
 def test_a_host_command_waits_for_approval_and_then_runs_once(cli, script, project):
     script += [TOUCH, TOUCH, "Done."]
     ran = cli("run", "Go.", "--model", "script:x", "--session", "s")
@@ -117,6 +125,8 @@ def test_call_prints_the_result_and_log_prints_the_events(cli):
         (["call", "ls", "{"], "not valid JSON"),
         (["call", "ls", "[]"], "JSON object"),
         (["resume", "nope"], 'No session "nope"'),
+        (["log", "caf\udce9"], "No session"),
+        (["delete", "caf\udce9"], "No session"),
         (["sessions", "--config", "missing.toml"], "Cannot read"),
     ],
 )

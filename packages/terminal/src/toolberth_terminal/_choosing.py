@@ -43,7 +43,12 @@ async def choose_session(runtime: Runtime, args: argparse.Namespace) -> Session:
         usable = [each for each in await runtime.list_sessions(here) if each.status != "ended"]
         if not usable:
             raise ConfigError("No session was begun in this folder, so there is none to continue.")
-        id = max(usable, key=lambda each: each.updated).id
+        usable.sort(key=lambda each: each.updated, reverse=True)
+        id = usable[0].id
+        for each in usable:  # `toolberth call` and a mistyped `run` leave sessions with no turn.
+            if await runtime.journal.read(each.id, 0, 1, "turn.started"):
+                id = each.id
+                break
     options: dict[str, object] = dict(CAREFUL)
     if getattr(args, "no_checkpoints", False):
         options["checkpoints"] = {"enabled": False}

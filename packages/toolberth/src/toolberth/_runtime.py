@@ -183,7 +183,7 @@ class Runtime:
         those of the session's own that hold credentials. `model`, `loop` and the sections in
         `options` change it from now on.
         """
-        self._check_open()
+        self._check_id(id)
         if readonly:
             owner = Owner(self, id, await fold(self, id))
             owner.recorder.seal("is open for reading only")
@@ -293,6 +293,11 @@ class Runtime:
         if self._life is None:
             raise ConfigError("The runtime is not open. Use `async with Runtime(...) as runtime`.")
 
+    def _check_id(self, id: str) -> None:
+        self._check_open()
+        if not (isinstance(id, str) and id.isprintable()):  # A journal could not even look it up.
+            raise SessionNotFound(f"No session {id!r}.")
+
     async def _create(self, id: str, parent: Owner | None, asked: Data) -> Session:
         self._check_open()
         owner = await plan_session(self, id, parent, asked.pop("tools", None), asked)
@@ -314,7 +319,7 @@ class Runtime:
         loop: str | Loop | None = None,
         options: Mapping[str, Any] | None = None,
     ) -> Session:
-        self._check_open()
+        self._check_id(id)
         writer = await self._acquire(id, math.inf if wait is True else wait)
         try:
             owner = Owner(self, id, await fold(self, id), parent, environments)
