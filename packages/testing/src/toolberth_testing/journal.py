@@ -45,7 +45,7 @@ def _blob(content: bytes) -> tuple[str, bytes]:
 async def _create(journal: Journal, session: str, last: int = 1, **more: Any) -> Writer:
     first = more["base"][1] + 1 if "base" in more else 1
     entries = [_entry(seq, data={"of": session}) for seq in range(first, last + 1)]
-    return await journal.create(session, entries, **{"metadata": {}} | more)
+    return await journal.create(session, entries, metadata=more.pop("metadata", {}), **more)
 
 
 async def _authors(journal: Journal, session: str) -> str:
