@@ -107,8 +107,8 @@ class Call:
     async def _perform(self, arguments: Any) -> object:
         tool = self.placed.tool
         self._running = True
-        self._set_deadline(self._timeout)
         try:
+            self._set_deadline(self._timeout)
             return await tool.run(arguments, Context(self))
         except asyncio.CancelledError:
             return self.stopped(sure=tool.stoppable)
@@ -118,7 +118,9 @@ class Call:
             if error.code == "approval_required" and tool.recovery == "resume":
                 return error  # The call stays open, to be entered again once the answer is in.
             return Result.failed(error.code, error.message)
-        except (Exception, SystemExit) as error:
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:  # Such as SystemExit. The caller must get an answer.
             log.debug("Tool %s failed.", tool.name, exc_info=True)
             return Result.failed("tool_error", f"{type(error).__name__}: {error}")
         finally:
@@ -140,7 +142,7 @@ class Call:
                 raise outcome
             result = await self._finish(outcome)
             self.answer.set(result)
-        except ToolberthError as error:
+        except Exception as error:
             self.answer.set(error)
         finally:
             del self.owner.calls.live[self.seq]

@@ -117,6 +117,7 @@ class Calls:
             arguments = self._validate(placed, {**(placed.defaults or {}), **started["input"]})
             started["input"] = placed.tool.as_json(arguments)
             self._refuse_masks(placed, started["input"])
+            timeout = _timeout(placed, arguments, timeout)
             if identity["origin"] != "workspace":
                 await permit(owner, placed, started)
         except ToolError as error:
@@ -129,9 +130,7 @@ class Calls:
             await owner.recorder.flush()
             return refusal
         seq = owner.recorder.stage("tool.started", started).seq
-        return await Call(
-            owner, seq, placed, arguments, _timeout(placed, arguments, timeout)
-        ).wait()
+        return await Call(owner, seq, placed, arguments, timeout).wait()
 
     def _find(self, name: str, identity: Data) -> Placed:
         placements = self._owner.placements
@@ -213,10 +212,10 @@ class Calls:
         if placed and self._can_enter(placed, started):
             try:
                 arguments = self._validate(placed, started["input"])
+                timeout = _timeout(placed, arguments, None)
             except ToolError:
                 pass
             else:
-                timeout = _timeout(placed, arguments, None)
                 return Call(owner, seq, placed, arguments, timeout, recovering=True)
         self.close_as_unknown(seq)
         return None
@@ -275,8 +274,12 @@ class Calls:
 
 def _timeout(placed: Placed, arguments: Any, asked: float | None) -> float | None:
     own = placed.tool.timeout
+    try:
+        seconds = own(arguments) if callable(own) else own
+    except Exception as error:
+        raise ToolError("tool_error", f"Its timeout cannot be worked out: {error!r}") from error
     if not (placed.timeout or asked):
-        return own(arguments) if callable(own) else own
+        return seconds
     # Where the input chooses the timeout, the placement's and the caller's are ceilings.
-    bounds = [own(arguments) if callable(own) else None, placed.timeout, asked]
+    bounds = [seconds if callable(own) else None, placed.timeout, asked]
     return min(bound for bound in bounds if bound)

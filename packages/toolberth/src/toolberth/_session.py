@@ -9,7 +9,7 @@ import mimetypes
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, cast
 
 from pydantic import BaseModel
 
@@ -134,6 +134,8 @@ class Session:
         key: str | None = None,
     ) -> Result:
         """Call a tool directly. With a `key` it happens once, and gives the same result again."""
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+            raise ConfigError(f"A timeout is a number of seconds, not {timeout!r}.")
         given = {} if input is None else input
         return await self._owner.calls.call(
             tool, given, origin="application", key=key, timeout=timeout
@@ -175,7 +177,9 @@ class Session:
         owner.check_open()
         if owner.loop.uses_model:
             owner.model  # noqa: B018 - a missing model is the application's mistake, not a turn's
-        media = [_attachment(each) for each in options.get("attachments", ())]
+        files = options.get("attachments") or ()
+        alone = isinstance(files, str | os.PathLike | Media)
+        media = [_attachment(each) for each in cast(Any, [files] if alone else files)]
         if not isinstance(prompt, str) or not (prompt.strip() or media) or len(prompt) > MAX_BYTES:
             raise ConfigError("A prompt is text, not empty, and at most 64 MiB.")
         send: Data = {"prompt": prompt}
@@ -185,6 +189,8 @@ class Session:
         if key := options.get("key"):
             send["key"] = key
         if output := options.get("output"):
+            if not (isinstance(output, type) and issubclass(output, BaseModel)):
+                raise ConfigError(f"`output` is a pydantic model's class, not {output!r}.")
             schema = send["output"] = output.model_json_schema()
             send["addendum"] = (
                 f"Give your final answer as JSON alone, of this schema: {json.dumps(schema)}"
@@ -257,7 +263,7 @@ class Session:
         Text in place of the number is the reason: `deny("Use make.")`.
         """
         if isinstance(seq, str):
-            seq, reason = None, reason or seq
+            reason, seq = reason or seq, None
         await self._decide(seq, False, reason)
 
     async def _decide(self, seq: int | None, approved: bool, comment: str) -> None:
