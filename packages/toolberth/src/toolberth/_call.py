@@ -140,6 +140,9 @@ class Call:
                 raise self.owner.closed_error()
             if isinstance(outcome, ToolberthError):
                 raise outcome
+            if self.recovering:
+                self.owner.stop_orphans(self.seq, but={child.id for child in self._children})
+                await self.owner.orphans_stopped()
             result = await self._finish(outcome)
             self.answer.set(result)
         except Exception as error:

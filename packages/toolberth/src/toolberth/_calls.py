@@ -184,7 +184,7 @@ class Calls:
             # A call that runs a child session goes on with its turn, not while the session opens.
             with_turn = record.started["origin"] in ("model", "loop") and not record.released
             if not enter:
-                self.close_as_unknown(seq)
+                self.close_as_unknown(seq, orphans=False)
             elif not (
                 placed
                 and placed.environment is None
@@ -236,7 +236,9 @@ class Calls:
             return self._owner.berths.has_receipts(placed.environment)
         return placed.tool.recovery != "unknown"
 
-    def close_as_unknown(self, seq: int) -> None:
+    def close_as_unknown(self, seq: int, *, orphans: bool = True) -> None:
+        if orphans:
+            self._owner.stop_orphans(seq)
         result = Result.failed("outcome_unknown", UNKNOWN, status="unknown")
         self._owner.recorder.stage(
             "tool.finished", pack(result, seq, self._owner.runtime.secrets)[1]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine, Iterator, Mapping
+import re
+from collections.abc import Container, Coroutine, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -62,6 +63,7 @@ class Owner:
         """The approvals that a caller is waiting for the approver to answer."""
         self._closing: asyncio.Task[None] | None = None
         self._errands: set[asyncio.Task[None]] = set()
+        self._orphans: list[asyncio.Task[None]] = []
         self._seen_mail: set[int] = set()
 
     @cached_property
@@ -166,7 +168,7 @@ class Owner:
                 self._run_errand(self.interrupt())
         self.recorder.send()
 
-    def _run_errand(self, work: Coroutine[Any, Any, None]) -> None:
+    def _run_errand(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         async def run() -> None:
             with contextlib.suppress(ToolberthError):  # The session's callers hear of it.
                 await work
@@ -174,6 +176,7 @@ class Owner:
         task = asyncio.create_task(run())
         self._errands.add(task)
         task.add_done_callback(self._errands.discard)
+        return task
 
     def _after_failure(self) -> None:
         self._run_errand(self.close("suspend"))
@@ -186,7 +189,25 @@ class Owner:
         else:
             await stopping
             await self.turns.interrupt(unfinished_too=True)
+        await self.orphans_stopped()
         await self.recorder.flush()
+
+    def stop_orphans(self, seq: int, but: Container[str] = ()) -> None:
+        """Interrupt the children of a call that will not go on. Their commands may be running."""
+
+        async def stop(id: str) -> None:
+            # Through the inbox, so that opening the child stops its commands and does not wait.
+            await self.runtime.journal.post(id, {"kind": "interrupt", "turn": 2**32})
+            await (await self.runtime._open(id, parent=self)).close()
+
+        for id in self.state.children:
+            if re.fullmatch(rf"{re.escape(self.id)}\.{seq}-\d+", id) and id not in but:
+                self._orphans.append(self._run_errand(stop(id)))
+
+    async def orphans_stopped(self) -> None:
+        while running := [task for task in self._orphans if not task.done()]:
+            await asyncio.wait(running)
+        self._orphans.clear()
 
     async def spawn(self, id: str, call: Call, options: dict[str, Any]) -> Session:
         if id not in self.state.children:
@@ -217,6 +238,7 @@ class Owner:
         assert self.writer
         try:
             await self._stop_work(how)
+            await self.orphans_stopped()
             await self.kept.close()
             if how in ("end", "delete"):
                 await self._end()
