@@ -25,6 +25,8 @@ log = logging.getLogger("toolberth")
 
 GRACE_SECONDS = 10.0
 """How long a cancelled tool has to stop before its outcome is recorded as unknown."""
+REJOIN_SECONDS = 0.2
+"""How long a recovering tool has, once its environment is up, to find its work there."""
 KEPT_PROGRESS = 30_000
 
 StopReason = Literal["timeout", "cancelled", "detached"]
@@ -53,6 +55,9 @@ class Call:
         """For the caller: the result, or the one given to `release`."""
         self.ended: Signal[Result | None] = Signal()
         self._running = self._settling = False
+        # Its work may have outlived the last owner, and only the tool can stop that.
+        self._outlived = recovering and placed.tool.recovery == "resume" and bool(placed.tool.needs)
+        self._rejoining, self._cancel_held = self._outlived, False
         self._timeout = timeout
         self._timer: asyncio.TimerHandle | None = None
         self._filter: Callable[[str], str] | None = None
@@ -79,10 +84,23 @@ class Call:
     def stop(self, reason: StopReason) -> None:
         if self.stop_reason or self._settling:
             return
+        if self._rejoining and reason == "cancelled":
+            self._cancel_held = True
+            self.rejoin_within(GRACE_SECONDS)
+            return
         self.stop_reason = reason
         if self._running:
             self._task.cancel()
             self._set_timer(GRACE_SECONDS, self._give_up)
+
+    def rejoin_within(self, seconds: float = REJOIN_SECONDS) -> None:
+        if self._rejoining:
+            self.loop.call_later(seconds, self._rejoined)
+
+    def _rejoined(self) -> None:
+        self._rejoining = False
+        if self._cancel_held:
+            self.stop("cancelled")
 
     def stopped(self, text: str = "", data: Any = None, *, sure: bool = True) -> Result:
         code: Literal["timeout", "cancelled"] = "cancelled"
@@ -111,7 +129,7 @@ class Call:
             self._set_deadline(self._timeout)
             return await tool.run(arguments, Context(self))
         except asyncio.CancelledError:
-            return self.stopped(sure=tool.stoppable)
+            return self.stopped(sure=tool.stoppable and not self._outlived)
         except ToolError as error:
             return Result.failed(error.code, error.message, status=error.status)
         except (TurnStopped, ModelError) as error:

@@ -140,6 +140,7 @@ class Context:
                 message = f"{error.message} The interrupted call may have taken effect."
                 raise ToolError(error.code, message, status="unknown") from None
             raise
+        self._call.rejoin_within()
         return cast(C, instance.provide(capability, self))
 
     def progress(self, text: str) -> None:
