@@ -384,3 +384,17 @@ async def test_a_closed_session_refuses_calls(session_with):
     await session.close()
     with pytest.raises(SessionClosed):
         await session.call("add", {"a": 1})
+
+
+async def test_calls_begin_in_the_order_made_and_after_watchers_hear_of_them(session_with):
+    seen = []
+
+    @tool
+    async def mark(n: int):
+        seen.append(f"ran {n}")
+
+    session = await session_with(mark)
+    with session.watch(lambda event: seen.append(f"heard {event.data.get('input', {}).get('n')}")):
+        await asyncio.gather(*(session.call("mark", {"n": n}) for n in range(4)))
+    assert [each for each in seen if each.startswith("ran")] == [f"ran {n}" for n in range(4)]
+    assert all(seen.index(f"heard {n}") < seen.index(f"ran {n}") for n in range(4))

@@ -113,7 +113,10 @@ class Call:
 
     async def _run(self, arguments: Any) -> None:
         try:
-            await self.owner.recorder.send()
+            started = self.owner.recorder.send()
+            if started.done():  # Watchers and earlier calls are about to hear of it. They go first.
+                await asyncio.sleep(0)
+            await started
         except ToolberthError as error:
             await self._settle(error)
             return
