@@ -27,7 +27,9 @@ MAIL_POLL_SECONDS = 0.1
 ROWS_PER_STATEMENT = 128
 QUICK_SECONDS = 0.002
 SMALL_BYTES = 64 * 2**10
-CHECKPOINT_PAGES = 1000
+# A commit that extends the log has to flush the file system's own journal too, and takes up to
+# twice as long. After a checkpoint the log is overwritten in place, so checkpoints come often.
+CHECKPOINT_COMMITS, CHECKPOINT_PAGES = 100, 1000
 
 
 class Append(NamedTuple):
@@ -56,7 +58,7 @@ class Scribe:
         self._gathered: list[Append] = []
         self._with_thread = 0
         self._recent_seconds = 0.0
-        self._pages = 0
+        self._commits = self._pages = 0
         self._quick = connect(path, patience=0)
         self._quick.execute("PRAGMA synchronous = FULL")
         self._quick.execute("PRAGMA wal_autocheckpoint = 0")  # That is slow, so the thread does it.
@@ -98,8 +100,9 @@ class Scribe:
             if not append.done.done():
                 append.done.set_result(None)
         self._pages += len(appends) + size // 4096
-        if self._pages > CHECKPOINT_PAGES:
-            self._pages = 0
+        self._commits += 1
+        if self._commits > CHECKPOINT_COMMITS or self._pages > CHECKPOINT_PAGES:
+            self._commits = self._pages = 0
             self.do(_checkpoint)
         return True
 
