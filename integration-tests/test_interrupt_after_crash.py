@@ -1,27 +1,38 @@
 import os
 
 import pytest
+from toolberth import tool
 from toolberth_env_docker import Docker
 from toolberth_testing import ScriptedModel, until
+from toolberth_workspace import Workspace
 
 pytestmark = pytest.mark.slow
 
-COUNT = {"command": "cat /proc/*/comm | grep -cx sleep"}
+COUNT = {"command": r"cat /proc/*/cmdline | tr '\0' '\n' | grep -cx '65[4]'"}
 
 
-async def test_an_interrupt_that_is_waiting_at_recovery_kills_the_command(make_runtime):
-    model = ScriptedModel([("bash", {"command": "touch up; sleep 600"})])
-    box = Docker(image=os.environ["TOOLBERTH_TEST_IMAGE"])
-    runtime = await make_runtime(environments={"box": box}, models={"m": model})
-    session = await runtime.create_session(["bash@box", "ls@box"])
+async def sleepers(session):
+    return int((await session.call("bash", COUNT)).text.split()[0])
+
+
+@tool(recovery="resume")
+async def program(command: str, workspace: Workspace):
+    await workspace.exec(["sh", "-c", command])
+
+
+@pytest.mark.parametrize("image", ["TOOLBERTH_TEST_IMAGE", "TOOLBERTH_TEST_IMAGE_BUSYBOX"])
+@pytest.mark.parametrize("name", ["bash", "program"])
+async def test_an_interrupt_that_is_waiting_at_recovery_kills_the_command(
+    make_runtime, name, image
+):
+    model = ScriptedModel([(name, {"command": "sleep 654"})])
+    box = Docker(image=os.environ[image])
+    runtime = await make_runtime(environments={"box": box}, models={"m": model}, tools=[program])
+    session = await runtime.create_session(["bash@box", "program@box"])
     await session.submit("Go.")
-
-    async def is_up():
-        return "up" in (await session.call("ls")).text.split()
-
-    await until(is_up)
+    await until(lambda: sleepers(session))
     await session.close(suspend=True)
     await (await runtime.open_session(session.id, readonly=True)).interrupt()
     session = await runtime.open_session(session.id)
     assert session.transcript[-1].parts[0].status == "cancelled"
-    assert (await session.call("bash", COUNT)).text.split()[0] == "0"
+    assert await sleepers(session) == 0

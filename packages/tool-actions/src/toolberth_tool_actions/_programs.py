@@ -1,6 +1,5 @@
 """The tools that start a program: `os_shell`, `cli_run`, `runtime_command`, `runtime_script`."""
 
-import asyncio
 import posixpath
 import re
 import shlex
@@ -184,7 +183,7 @@ class Program(Tool):
         return [("command", self.validate(dict(input)).launch().line())]
 
     async def run(self, arguments: Input, ctx: Context) -> Result:
-        workspace, launch = await _reach(ctx), arguments.launch()
+        workspace, launch = await ctx.need(Workspace), arguments.launch()
         limits, argv = launch.limits, launch.argv
         supervised = launch.script is not None or limits.memory_bytes or limits.pids_max
         if supervised:
@@ -218,24 +217,6 @@ class Program(Tool):
             message = VERDICTS.get(code or "", f"The program exited with {done.exit_code}.")
             return Result.failed(code or "exit_nonzero", message, text=stdout + stderr, data=data)
         return Result(text=stdout + stderr or "(no output)", data=data)
-
-
-async def _reach(ctx: Context) -> Workspace:
-    try:
-        return await ctx.need(Workspace)
-    except asyncio.CancelledError:
-        if not ctx.recovering or ctx.stop_reason == "detached":
-            raise
-    # The program outlived the last owner, and can be stopped only after it is rejoined.
-    try:
-        workspace, task = await ctx.need(Workspace), asyncio.current_task()
-    except asyncio.CancelledError:
-        raise ToolError(
-            "cancelled", "The program may still be running.", status="unknown"
-        ) from None
-    assert task
-    asyncio.get_running_loop().call_soon(task.cancel)  # It lands once `exec` has sent its request.
-    return workspace
 
 
 PROGRAMS = [

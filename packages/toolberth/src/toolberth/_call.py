@@ -56,8 +56,8 @@ class Call:
         self.ended: Signal[Result | None] = Signal()
         self._running = self._settling = False
         # Its work may have outlived the last owner, and only the tool can stop that.
-        self._outlived = recovering and placed.tool.recovery == "resume" and bool(placed.tool.needs)
-        self._rejoining, self._cancel_held = self._outlived, False
+        self.outlived = recovering and placed.tool.recovery == "resume" and bool(placed.tool.needs)
+        self._rejoining, self._cancel_held = self.outlived, False
         self._timeout = timeout
         self._timer: asyncio.TimerHandle | None = None
         self._filter: Callable[[str], str] | None = None
@@ -132,7 +132,7 @@ class Call:
             self._set_deadline(self._timeout)
             return await tool.run(arguments, Context(self))
         except asyncio.CancelledError:
-            return self.stopped(sure=tool.stoppable and not self._outlived)
+            return self.stopped(sure=tool.stoppable and not self.outlived)
         except ToolError as error:
             return Result.failed(error.code, error.message, status=error.status)
         except (TurnStopped, ModelError) as error:

@@ -129,6 +129,13 @@ class Context:
         """The result for a cancelled call whose work is known to have stopped."""
         return self._call.stopped(text, data)
 
+    def confirm_stop(self) -> None:
+        """For a capability: the work has been found and stopped, also if it outlived a crash.
+
+        Without this or `stopped`, a recovering call that is cancelled is recorded as `unknown`.
+        """
+        self._call.outlived = False
+
     async def need(self, capability: type[C]) -> C:
         """Get a capability from the call's environment, which starts if it has to."""
         if self.environment is None:

@@ -231,7 +231,7 @@ class ExecInstance(WorkspaceInstance):
                             await asyncio.wait([work], timeout=0.5)
                 except (OSError, ToolError):
                     raise unknown("The workspace did not confirm that the work stopped.") from None
-                request.stopped = last_words(work.result()) if last_words else None
+                request.stopped = last_words(work.result()) if last_words else {}
             raise
         finally:
             work.cancel()

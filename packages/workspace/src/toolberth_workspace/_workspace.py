@@ -79,9 +79,10 @@ class Workspace(Capability):
             decoder = codecs.getincrementaldecoder("utf-8")("replace")
             request.on_output = lambda data: (text := decoder.decode(data)) and on_output(text)
         try:
-            ran = answers.Ran.read(await self._instance.request(request))
+            ran = answers.Ran.read(await self._perform(request))
         except asyncio.CancelledError:
-            if request.stopped is None:
+            # A tool's own `asyncio.timeout` knows only the plain exception on Python 3.11.
+            if request.stopped is None or self._ctx.stop_reason is None:
                 raise
             raise CommandCancelled(self._output(answers.Ran.read(request.stopped))) from None
         return answers.CommandResult(
@@ -103,7 +104,7 @@ class Workspace(Capability):
         _check_size(stdin)
         args = {"argv": list(argv), "stdin": stdin, "cwd": cwd, "env": dict(env or {})}
         request = self._effect("commands.execute", **args, timeout=timeout)
-        return answers.ExecResult.read(await self._instance.request(request))
+        return answers.ExecResult.read(await self._perform(request))
 
     async def resolve(self, path: str, *, write: bool = False) -> str:
         """The absolute path with its links resolved, if the policy allows it. It need not exist."""
@@ -187,6 +188,14 @@ class Workspace(Capability):
 
     async def _ask(self, op: str, /, **args: Any) -> Json:
         return await self._instance.request(Request(op, args, self._ctx))
+
+    async def _perform(self, request: Request) -> Json:
+        try:
+            return await self._instance.request(request)
+        except asyncio.CancelledError:
+            if request.stopped is not None:
+                self._ctx.confirm_stop()
+            raise
 
     async def _change(self, request: Request) -> Json:
         try:
