@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from ._asking import shared_prefix
 from ._environments import Berth, Environment
 from ._errors import ConfigError, ToolError
+from ._folding import fold
 from ._loops import Loop
 from ._models import Model
 from ._records import plain
@@ -43,7 +44,7 @@ async def end_of_turn(owner: Owner, turn: int) -> int:
 
 
 async def fork(source: Owner, turn: int | None, asked: ForkOptions) -> Session:
-    from ._owner import Owner, fold
+    from ._owner import Owner
     from ._planning import check_environments, checked_id, choose
 
     runtime, now = source.runtime, source.state
@@ -62,7 +63,7 @@ async def fork(source: Owner, turn: int | None, asked: ForkOptions) -> Session:
     given = check_environments(asked.get("environments") or {})
     if strangers := given.keys() - now.environments.keys():
         raise ConfigError(f'"{source.id}" has no environment "{min(strangers)}".')
-    id, state = checked_id(asked.get("id")), await fold(runtime, source.id, seq)
+    id, state = checked_id(asked.get("id")), await fold(runtime.journal, source.id, seq)
     owner = Owner(runtime, id, state, None, source.berths.settings | given)
     owner.own_tools = source.own_tools
     vars(owner).update(
@@ -108,10 +109,8 @@ async def fork(source: Owner, turn: int | None, asked: ForkOptions) -> Session:
 
 
 async def rewind_transcript(owner: Owner, seq: int) -> None:
-    from ._owner import fold
-
     await owner.recorder.flush()
-    then, now = await fold(owner.runtime, owner.id, seq), owner.state
+    then, now = await fold(owner.runtime.journal, owner.id, seq), owner.state
     owner.check_open()
     if now.turn or now.queued or now.calls:
         raise ConfigError(f'"{owner.id}" has work under way. Interrupt it, or let it finish.')

@@ -15,7 +15,7 @@ from ._call import Call
 from ._calls import Calls
 from ._control import Environments
 from ._environments import Environment
-from ._errors import ConfigError, JournalError, SessionClosed, SessionNotFound, ToolberthError
+from ._errors import ConfigError, SessionClosed, SessionNotFound, ToolberthError
 from ._journal import Writer
 from ._loops import Loop
 from ._models import Model
@@ -26,7 +26,7 @@ from ._recorder import Recorder
 from ._resources import Resources
 from ._results import Event
 from ._session import Session
-from ._state import Approval, Plan, State
+from ._state import Approval, State
 from ._tools import Tool
 from ._turns import Turns
 
@@ -287,17 +287,3 @@ class Owner:
             await self.berths.remove(name)
         if not self.state.ended:
             await self.recorder.commit("session.ended", {})
-
-
-async def fold(runtime: Runtime, id: str, until: int = 2**32) -> State:
-    state = State(Plan(uid=""))
-    while events := await runtime.journal.read(id, state.seq, min(1000, until - state.seq)):
-        for event in events:
-            try:
-                if event.seq != state.seq + 1:
-                    raise LookupError(f"event {state.seq + 1} is missing")
-                state.apply(event)
-            except (LookupError, ValueError, TypeError, AssertionError) as error:
-                message = f'Session "{id}" is damaged at event {event.seq}: {error!r}'
-                raise JournalError(message) from None
-    return state

@@ -18,11 +18,12 @@ from ._config import FILE_NAME, find_config, read_config, user_folder
 from ._dispatch import Dispatcher
 from ._environments import Environment
 from ._errors import ConfigError, SessionBusy, SessionNotFound, ToolberthError, suggest
+from ._folding import fold
 from ._hookspecs import Permit, Preset
 from ._journal import Journal, SessionInfo, Writer
 from ._loops import Loop
 from ._models import Model
-from ._owner import Owner, fold
+from ._owner import Owner
 from ._placing import Wish
 from ._planning import SessionOptions, check_environments, checked_id, choose, plan_session
 from ._plugins import Plugins
@@ -185,7 +186,7 @@ class Runtime:
         """
         self._check_id(id)
         if readonly:
-            owner = Owner(self, id, await fold(self, id))
+            owner = Owner(self, id, await fold(self.journal, id))
             owner.recorder.seal("is open for reading only")
             return owner.session
         return await self._open(
@@ -322,7 +323,7 @@ class Runtime:
         self._check_id(id)
         writer = await self._acquire(id, math.inf if wait is True else wait)
         try:
-            owner = Owner(self, id, await fold(self, id), parent, environments)
+            owner = Owner(self, id, await fold(self.journal, id), parent, environments)
             if owner.state.plan.parent and parent is None:
                 above = owner.state.plan.parent
                 raise ConfigError(f'"{id}" is a child session. Open "{above}", or read it only.')
