@@ -4,8 +4,7 @@
 # The lines are joined into one, so that the line numbers in errors are the command's own.
 eval "${_TB_STATE-}";
 unset _TB_STATE;
-__tb_report=$1;
-set --;
+__tb_report=;
 __tb_enter() {
     __tb_previous=${OLDPWD:-$2};
     cd "$1" 2>/dev/null || { echo "[$1 is gone, so this runs in $2]"; cd "$2" || exit; };
@@ -18,10 +17,16 @@ __tb_leave() {
     { printf '%s\0' "$PWD"; export -p; } >"$__tb_report";
     __tb_report=;
 };
-if [ -n "${BASH_VERSION-}" ]; then IFS= read -r -d '' __tb_command; else __tb_command=$(command -p cat); fi;
-[ -n "$__tb_command" ] || exit;
-exec </dev/null;
 trap '{ __tb_leave; } 2>/dev/null' EXIT;
+# Only with -N does bash read a pipe in blocks, and not byte by byte.
+case ${BASH_VERSION-} in
+    [5-9].*) read -r -N 2000000000 __tb_command ;;
+    *) __tb_command=$(command -p cat) ;;
+esac;
+[ -n "$__tb_command" ] || exit;
+__tb_report=$1;
+set --;
+exec </dev/null;
 eval "$__tb_command";
 { set -- $?; __tb_leave; } 2>/dev/null;
 exit "$1"

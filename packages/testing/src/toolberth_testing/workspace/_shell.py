@@ -58,6 +58,11 @@ class ShellCases(Cases):
         assert await box.sh(r"printf 'a\377b'") == "a\ufffdb"
         assert await box.sh(r"printf '\342\202'; sleep .2; printf '\254'") == "€"
 
+    async def test_a_long_command_arrives_as_it_was_written(self, box: Rig) -> None:
+        text = (" \t\\ é€😀 $x 'a' \"b\" \x01\x7f\r\n\n" + "filler " * 20 + "\n") * 2000
+        await box.sh(f"cat >kept <<'END'\n{text}END\n")
+        assert await box.workspace.download("kept") == text.encode()
+
     async def test_the_applications_variables_stay_out(
         self, box: Rig, monkeypatch: pytest.MonkeyPatch
     ) -> None:

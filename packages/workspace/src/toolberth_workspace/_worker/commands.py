@@ -192,7 +192,9 @@ class Shells:
             shell.retire()
         return Shell(self.place, self.program, self.state)
 
-    def prepare(self) -> None:
+    def replace(self, used: Shell) -> None:
+        with suppress(OSError):
+            os.unlink(used.report)
         # Two, because the next command often comes before a shell has finished starting.
         while len(self.spares) < 2:
             shell = Shell(self.place, self.program, self.state)
@@ -238,15 +240,13 @@ def find_program(place: Place, name: str) -> str | None:
 def run(call: Call, command: str, timeout: float | None, carry: bool) -> dict[str, Any]:
     shells = _shells_for(call.place)
     shell = shells.take()
-    call.afterwards = shells.prepare
+    call.afterwards = lambda: shells.replace(shell)
     call.on_cancel(shell.kill)
     folder = os.fsdecode(shell.state.partition(b"\0")[0]) or call.place.root
     script = f"__tb_enter {quote(folder)} {quote(call.place.root)}; eval {quote(command)}"
     output = Output(call)
     ending = shell.attend(script.encode(errors="surrogateescape"), [output.add], timeout)
     after = contents(shell.report)
-    with suppress(OSError):
-        os.unlink(shell.report)
     # A command that changed nothing must not undo what one beside it changed.
     if carry and after and after != shell.state and len(after) < MAX_EXPORTS:
         shells.adopt(after)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from io import FileIO
 
 from .wire import Refusal, decode, encode
 
@@ -20,8 +21,8 @@ UNKNOWN = Refusal(
 
 def contents(path: str) -> bytes | None:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
+        with FileIO(path) as file:
+            return file.readall()
     except OSError:
         return None
 

@@ -45,17 +45,23 @@ def excerpt(file: IO[bytes], offset: int, limit: int, width: int) -> dict[str, A
         if breaks >= ahead:
             file.seek(-len(block.split(b"\n", ahead)[-1]), 1)
         ahead -= min(ahead, breaks)
-    lines: list[str] = []
-    cut, size = [], 0
-    while len(lines) < limit and size < MAX_EXCERPT and (raw := file.readline(4 * width + 8)):
-        rest = raw
-        while rest and not rest.endswith(b"\n"):
+    starts: list[bytes] = []
+    size, longest = 0, 4 * width + 8
+    for _ in range(limit):
+        start = rest = file.readline(longest)
+        if not start:
+            break
+        while rest and rest[-1] != 10:
             rest = file.readline(1 << 20)
-        line = raw.decode("utf-8" if lines else "utf-8-sig", "replace").rstrip("\r\n")
-        if len(line) > width:
-            cut.append(len(lines))
-        lines.append(line[:width])
-        size += len(raw)
+        starts.append(start if start is rest else start + b"\n")
+        size += len(start)
+        if size >= MAX_EXCERPT:
+            break
+    whole = b"".join(starts).decode("utf-8-sig", "replace")
+    lines = [line.rstrip("\r") for line in whole.split("\n")[:-1]]
+    cut = [index for index, line in enumerate(lines) if len(line) > width]
+    for index in cut:
+        lines[index] = lines[index][:width]
     return {"lines": lines, "cut": cut, "more": bool(file.read(1))}
 
 
