@@ -52,7 +52,7 @@ class Scheduler:
                 self._begin()
                 await self._drive()
             finally:
-                for work in self._work:
+                for work in (*self._work, *self._running.values()):
                     work.cancel()
                 await asyncio.gather(*self._work, return_exceptions=True)
         counts = Counter(self._statuses.values())
@@ -115,18 +115,21 @@ class Scheduler:
             self._changed.clear()
             if self._failure:
                 raise self._failure
-            while self._cancelling:
-                self._cancel(self._cancelling.popleft())
-            while self._ready and len(self._running) < self._concurrency:
-                id = self._ready.popleft()
-                if id not in self._statuses and id not in self._running:
-                    self._launch(id)
+            self._advance()
             if len(self._statuses) == len(self._tasks):
                 await asyncio.sleep(0)  # The last events are staged; the turn's end commits them.
                 return
             if not self._work:
                 raise next(iter(self._held.values()))
             await self._changed.wait()
+
+    def _advance(self) -> None:
+        while self._cancelling:
+            self._cancel(self._cancelling.popleft())
+        while self._ready and len(self._running) < self._concurrency:
+            id = self._ready.popleft()
+            if id not in self._statuses and id not in self._running:
+                self._launch(id)
 
     def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
         def done(work: asyncio.Task[None]) -> None:
@@ -171,6 +174,8 @@ class Scheduler:
             self._finish(id, result)
         finally:
             self._running.pop(id).cancel()
+        if not self._failure:
+            self._advance()  # In this pass of the event loop, or the next starts miss the commit.
 
     async def _attempt_all(self, task: Task) -> Result:
         while True:
