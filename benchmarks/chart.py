@@ -14,7 +14,7 @@ def x(ratio):
 def draw(bars):
     bottom = 44 + LINE * len(bars)
     parts = [
-        f'<rect width="840" height="{bottom + 30}" fill="white"/>',
+        f'<rect x="-60" width="900" height="{bottom + 30}" fill="white"/>',
         '<text x="12" y="22" font-weight="bold">Toolberth\'s time as a multiple of the other\'s.'
         " Further left is faster; a tick marks the target, and orange a miss.</text>",
     ]
@@ -31,6 +31,6 @@ def draw(bars):
             f'<text x="828" y="{y + 4}" text-anchor="end">{ratio:.3g}x</text>',
         ]
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 840 {bottom + 30}" fill="#222"'
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="-60 0 900 {bottom + 30}" fill="#222"'
         ' font-family="sans-serif" font-size="13">\n' + "\n".join(parts) + "\n</svg>\n"
     )
