@@ -21,6 +21,20 @@ from toolberth_testing import until
 SAMPLE = Path(__file__).with_name("sample_server.py")
 STDIO = MCP(command=[sys.executable, str(SAMPLE)])
 EVERYTHING = Path(__file__).parents[3] / ".cache/mcp/node_modules/.bin/mcp-server-everything"
+APPLICATION = """
+import asyncio, sys
+from toolberth import Runtime
+from toolberth_env_mcp import MCP
+
+async def main():
+    server = MCP(command=[sys.executable, sys.argv[2]])
+    async with Runtime(journal=sys.argv[1], environments={"server": server}) as runtime:
+        session = await runtime.create_session(["about@server"])
+        print((await session.call("about")).data["pid"], flush=True)
+        await asyncio.Future()
+
+asyncio.run(main())
+"""
 
 
 @pytest.fixture
@@ -134,6 +148,19 @@ async def test_a_stdio_server_is_replaced_when_it_dies_and_ended_on_close(connec
     child = (await session.call("start_child")).data["result"]
     await asyncio.create_task(session.close())
     await until(lambda: not (alive(third) or alive(child)))
+
+
+async def test_a_server_that_ignores_the_end_of_its_input_dies_with_the_application(tmp_path):
+    application = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", APPLICATION, tmp_path / "j.db", SAMPLE, stdout=subprocess.PIPE
+    )
+    try:
+        server = int(await application.stdout.readline())
+        os.kill(server, signal.SIGSTOP)
+    finally:
+        application.kill()
+        await application.wait()
+    await until(lambda: not alive(server))
 
 
 @pytest.mark.slow

@@ -17,8 +17,14 @@ from ._environment import MCP
 
 _MAX_EVENT_BYTES = 64 << 20  # The SDK's 1 MiB is less than one screenshot.
 # The SDK gives a server its own process group, but spares the group if the server exits by itself.
-# A child that is left would also hold the pipe open, and so hide the server's death.
-_SUPERVISOR = ["/bin/sh", "-c", '"$@"; kill -s KILL -- -$$', "sh"] if os.name == "posix" else []
+# A child that is left would also hold the pipe open, and so hide the server's death. The first
+# line is for a server that ignores the end of its input after the application has crashed.
+_SUPERVISE = """
+{ while kill -0 $PPID; do sleep 1; done; sleep 2; kill -s KILL -- -$$; } >/dev/null 2>&1 &
+"$@"
+kill -s KILL -- -$$
+"""
+_SUPERVISOR = ["/bin/sh", "-c", _SUPERVISE, "sh"] if os.name == "posix" else []
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _CREDENTIAL = re.compile(r"auth|cookie|credential|key|passw|secret|token", re.IGNORECASE)
 
