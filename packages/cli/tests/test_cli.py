@@ -137,6 +137,12 @@ def test_wrong_usage_gives_one_line_and_status_2(cli, monkeypatch, arguments, wo
     assert words in ran.err
 
 
+def test_naming_an_environment_that_the_session_lacks_is_wrong_usage(cli):
+    assert cli("call", "ls", "{}", "--session", "s").status == 0
+    ran = cli("reset", "s", "nowhere")
+    assert (ran.status, 'No environment "nowhere"' in ran.err) == (2, True)
+
+
 def test_a_found_configuration_is_used_only_once_trusted_and_unchanged(cli, project):
     (project / "toolberth.toml").write_text(CONFIG)
     assert "toolberth trust" in cli("sessions").err

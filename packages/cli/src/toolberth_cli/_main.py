@@ -19,6 +19,7 @@ from toolberth import (
     SessionExists,
     SessionNotFound,
     ToolberthError,
+    ToolError,
 )
 
 from ._output import say
@@ -59,7 +60,8 @@ def run_command(argv: Sequence[str] | None, plugins: Plugins) -> int:
     except ToolberthError as error:
         say(f"toolberth: {error}")
         mistakes = (ConfigError, SessionNotFound, SessionExists, SessionClosed)
-        return 2 if isinstance(error, mistakes) else 1
+        misnamed = isinstance(error, ToolError) and error.code == "not_found"
+        return 2 if misnamed or isinstance(error, mistakes) else 1
     except (KeyboardInterrupt, asyncio.CancelledError):
         return 1
     except BrokenPipeError:  # As after `toolberth log | head`.
