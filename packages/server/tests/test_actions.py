@@ -1,10 +1,14 @@
 import asyncio
 import json
+from pathlib import Path
 
 import pytest
 from toolberth import JournalError, Placement, Preset, tool
 from toolberth_env_host import Host
+from toolberth_env_mcp import MCP
 from toolberth_server._client import main
+
+EVERYTHING = Path(__file__).parents[3] / ".cache/mcp/node_modules/.bin/mcp-server-everything"
 
 
 @tool
@@ -75,6 +79,18 @@ async def test_each_kind_runs(api):
         assert task["runtime"]["output"] == task["result"]
     checkpoints = await api.get(f"/sessions/{task['session']}/events?kind=environment.checkpoint")
     assert checkpoints.json()["events"] == []
+
+
+@pytest.mark.slow
+async def test_mcp_call_reaches_a_real_server(serve):
+    api = await serve(
+        environments={"everything": MCP(command=[str(EVERYTHING), "stdio"])},
+        defaults=Preset(tools=["*@everything"]),
+    )
+    task = await api.act("mcp.call", {"tool_name": "get-sum", "a": 2, "b": 3})
+    assert (task["status"], task["result"]["text"]) == ("success", "The sum of 2 and 3 is 5.")
+    task = await api.act("mcp.call", {"tool_name": "get-sum", "a": "two"})
+    assert (task["status"], task["runtime"]["error"]["code"]) == ("failed", "invalid_input")
 
 
 async def test_a_failure_says_why(api):
