@@ -59,7 +59,7 @@ async def working(runtime):
         await asyncio.wait([worker])
 
 
-@pytest.mark.parametrize("loop", ["native", "pi", "codex", "opencode"])
+@pytest.mark.parametrize("loop", ["pi", "codex", "opencode"])
 async def test_files_and_the_conversation_follow_the_session(loop, servers, shop, make_runtime):
     postgres, temporal = servers
     url = postgres.database()

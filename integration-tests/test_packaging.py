@@ -26,12 +26,14 @@ def dist():
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, tmp_path_factory):
     """Runs a program outside the checkout, with a new virtualenv first on its PATH."""
-    venv = tmp_path / "venv"
+    # Always in one place, with its bytecode elsewhere, so that each library is compiled once.
+    venv = tmp_path_factory.getbasetemp() / "venv"
     environment = os.environ | {
         "VIRTUAL_ENV": str(venv),
         "PATH": f"{venv}/bin:{os.environ['PATH']}",
+        "PYTHONPYCACHEPREFIX": str(venv.with_name("bytecode")),
     }
     environment |= {"XDG_DATA_HOME": str(tmp_path), "XDG_CONFIG_HOME": str(tmp_path)}
 
