@@ -88,14 +88,14 @@ async def test_variables_reach_commands_by_value_or_by_name(make_box, monkeypatc
     ("paths", "readable"),
     [
         ("workspace", {".env", "src/.env", "src/a.py", "top.py", "alias"}),
-        ("unrestricted", {".env", "src/.env", "src/a.py", "top.py", "alias", "../shared/b"}),
-        (["src", "../shared"], {"src/.env", "src/a.py", "../shared/b"}),
+        ("unrestricted", {".env", "src/.env", "src/a.py", "top.py", "alias", "../beside/b"}),
+        (["src", "../beside"], {"src/.env", "src/a.py", "../beside/b"}),
         ({".env": "deny"}, {"src/a.py", "top.py"}),
         ({"*": "deny", "src/**": "allow", ".env": "deny"}, {"src/a.py"}),
     ],
 )
 async def test_the_path_policy_holds_for_reading_and_searching(paths, readable, make_box, root):
-    files = [".env", "src/.env", "src/a.py", "top.py", "../shared/b"]
+    files = [".env", "src/.env", "src/a.py", "top.py", "../beside/b"]
     for name in files:
         (root / name).parent.mkdir(exist_ok=True)
         (root / name).write_text("text")
@@ -103,7 +103,7 @@ async def test_the_path_policy_holds_for_reading_and_searching(paths, readable, 
     box = await make_box(paths=paths)
     statuses = {name: (await box.call("read", path=name)).status for name in [*files, "alias"]}
     assert {name for name, status in statuses.items() if status == "ok"} == readable
-    inside = readable - {"alias", "../shared/b"}
+    inside = readable - {"alias", "../beside/b"}
     assert {m["path"] for m in (await box.call("grep", pattern="text")).data["matches"]} == inside
     assert set((await box.call("glob", pattern="**")).data["paths"]) == inside
 
