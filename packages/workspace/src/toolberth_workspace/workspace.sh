@@ -10,7 +10,7 @@ shift 3
 pause() { sleep 0.01 2>/dev/null || sleep 1; }
 size_of() { stat -L -c %s "$1" 2>/dev/null || echo $(($(wc -c <"$1"))); }
 stamp_of() { stat -c '%s %y %i' "$1" 2>/dev/null || cksum <"$1"; }
-holds() { tr '\0' '\n' <"$1" | grep -qF -e "$2"; } 2>/dev/null # Busybox's grep stops at a NUL.
+holds() { tr '\0' '\n' <"$1" | grep -qxF -e "$2"; } 2>/dev/null # Busybox's grep stops at a NUL.
 boot() { cat /proc/sys/kernel/random/boot_id 2>/dev/null; }
 
 # greet FRESH
@@ -157,9 +157,16 @@ store() {
     mv -f "$new" "$1" && printf '%s\0' "$before" "$(stamp_of "$1")" "$5"
 }
 
+# marked MARK: prints the ids of the processes whose mark begins so. One pipeline reads them all,
+# because one for each takes seconds on a busy machine. `head` names each file before its content.
 marked() {
-    for process in /proc/[0-9]*; do
-        holds "$process/environ" "_TB_RUN=$1" && echo "${process#/proc/}"
+    head -n 1000000 /proc/[0-9]*/environ /dev/null 2>/dev/null | tr '\0' '\n' |
+        LC_ALL=C grep -F -e '==> /proc/' -e "_TB_RUN=$1" | while read -r line; do
+        case $line in
+        '==> /proc/'*'/environ <==') found=${line#*/proc/} found=${found%%/*} ;;
+        # It looks again, since a variable's value could have passed for a file's name.
+        "_TB_RUN=$1"*) holds "/proc/$found/environ" "$line" && echo "$found" ;;
+        esac
     done
     return 0
 }
