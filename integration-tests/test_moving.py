@@ -2,26 +2,16 @@
 
 import asyncio
 import os
-import socket
 from contextlib import asynccontextmanager
 
 import pytest
-import uvicorn
-from toolberth import tool
 from toolberth_env_docker import Docker
-from toolberth_env_http import HTTP, create_app
+from toolberth_env_http import HTTP
 from toolberth_temporal import run_worker
 from toolberth_testing import ScriptedModel
 from toolberth_testing.servers import PostgresServer, TemporalServer
 
 pytestmark = pytest.mark.slow
-
-TOKEN = "a-made-up-token"
-
-
-@tool
-async def order(item: str) -> str:
-    return f"Ordered {item}."
 
 
 def answer(request):
@@ -36,17 +26,6 @@ def answer(request):
 def servers():
     with PostgresServer() as postgres, TemporalServer() as temporal:
         yield postgres, temporal
-
-
-@pytest.fixture
-async def shop():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        config = uvicorn.Config(create_app([order], token=TOKEN), log_level="error")
-        server = uvicorn.Server(config)
-        serving = asyncio.create_task(server.serve([listener]))
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server.should_exit = True
-        await serving
 
 
 @asynccontextmanager
@@ -64,13 +43,15 @@ async def test_files_and_the_conversation_follow_the_session(loop, servers, shop
     postgres, temporal = servers
     url = postgres.database()
     box = Docker(image=os.environ["TOOLBERTH_TEST_IMAGE"], shared=True)
+    api = HTTP(url=f"http://{shop.host}/agent", token="a-made-up-token")
+    shop.open.set()
 
     async def node(machine):
         model = ScriptedModel(answer)
         runtime = await make_runtime(
             journal=url,
             models={"m": model},
-            environments={"box": box, "shop": HTTP(url=shop, token=TOKEN)},
+            environments={"box": box, "shop": api},
             options={"temporal": {"address": temporal.address}},
         )
         runtime.machine = machine
