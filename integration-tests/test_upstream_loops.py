@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from toolberth import Runtime, tool
+from toolberth import Message, ModelResponse, Runtime, Text, Usage, tool
 from toolberth_env_docker import Docker
 from toolberth_loop_codex import Codex
 from toolberth_loop_opencode import OpenCode
@@ -148,6 +148,29 @@ async def test_a_turn_outlives_its_upstream_process(loop, blow, make_runtime, ho
     assert runs[0] not in upstream_processes(homes)
     assert model.requests[-1].messages[-1].parts[0].text == "the real result"
     assert [event async for event in session.events(kind="upstream.restarted")]
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+async def test_sessions_in_one_process_keep_their_own_settings(loop, make_runtime):
+    def script(request):
+        message = Message(role="assistant", parts=[Text(text="word " * 1000)])
+        full = request.messages[-1].text == "Fill it."
+        usage = Usage(requests=1, input_tokens=19_500 if full else 100, output_tokens=10)
+        return ModelResponse(message=message, usage=usage)
+
+    model = ScriptedModel(script, context_window=200_000)
+    runtime = await make_runtime(models={"m": model})
+
+    async def requests(**settings):
+        session = await runtime.create_session([], model="m", loop=LOOPS[loop](**settings))
+        for prompt in [*["Talk."] * 6, "Fill it.", "Go on."]:
+            assert (await session.send(prompt)).status == "ok"
+        own = [each for each in model.requests if each.session_id == session.id]
+        return any(each.purpose != "step" for each in own), {r.max_output_tokens for r in own}
+
+    assert await requests(context_window=20_000, max_output_tokens=777) == (True, {777})
+    assert await requests(context_window=20_000, compaction=False) == (False, {None})
+    assert await requests() == (False, {None})
 
 
 async def test_upstream_gets_no_key_and_dies_with_the_application(homes, monkeypatch):

@@ -8,7 +8,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from toolberth import hookimpl
+from toolberth import Plugins, ToolberthError, hookimpl
 from toolberth_cli import main
 from toolberth_testing import ScriptedModel, until
 
@@ -29,8 +29,6 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture
 def script(monkeypatch):
     """The steps of the model `script:x`, which all commands of a test share."""
-    from toolberth import Plugins
-
     steps = []
 
     class Provider:
@@ -141,6 +139,39 @@ def test_naming_an_environment_that_the_session_lacks_is_wrong_usage(cli):
     assert cli("call", "ls", "{}", "--session", "s").status == 0
     ran = cli("reset", "s", "nowhere")
     assert (ran.status, 'No environment "nowhere"' in ran.err) == (2, True)
+
+
+def test_a_session_is_interrupted_and_ended(cli, script, project):
+    script.append(TOUCH)
+    assert cli("run", "Go.", "--model", "script:x", "--session", "s").status == 3
+    assert cli("interrupt", "s").status == 0
+    assert "nothing to resume" in cli("resume", "s").err
+    assert not (project / "n").exists()
+    assert cli("end", "s").status == 0
+    assert cli("call", "ls", "--session", "s").status == 2
+    assert "session.ended" in cli("log", "s").out
+
+
+def test_gc_goes_on_past_a_plugin_that_fails(cli, monkeypatch):
+    dry_runs = []
+
+    class Stopped:
+        @hookimpl
+        async def toolberth_collect(self):
+            raise ToolberthError("The engine is stopped.")
+
+    class Tidy:
+        @hookimpl
+        async def toolberth_collect(self, dry_run):
+            dry_runs.append(dry_run)
+            return ["a leftover"]
+
+    monkeypatch.setattr("toolberth._plugins._entry_points", list)  # Only these two collect.
+    monkeypatch.setattr("toolberth_cli._main.Plugins", lambda: Plugins([Tidy(), Stopped()]))
+    assert cli("gc", "--dry-run").out == "Would remove a leftover\n"
+    ran = cli("gc")
+    assert (ran.status, ran.out, dry_runs) == (1, "Removed a leftover\n", [True, False])
+    assert "The engine is stopped." in ran.err
 
 
 def test_a_found_configuration_is_used_only_once_trusted_and_unchanged(cli, project):
