@@ -18,7 +18,8 @@ from ._environment import MCP
 _MAX_EVENT_BYTES = 64 << 20  # The SDK's 1 MiB is less than one screenshot.
 # The SDK gives a server its own process group, but spares the group if the server exits by itself.
 # A child that is left would also hold the pipe open, and so hide the server's death. The first
-# line is for a server that ignores the end of its input after the application has crashed.
+# line is for a server that ignores the end of its input after the application has crashed. It
+# polls, because the SDK passes on no pipe of ours whose closing would tell.
 _SUPERVISE = """
 { while kill -0 $PPID; do sleep 1; done; sleep 2; kill -s KILL -- -$$; } >/dev/null 2>&1 &
 "$@"
